@@ -3,86 +3,73 @@
 A table look-up costs a small part of a binary search or a sort, but only helps where scores do not
 crowd into a few buckets. So there are several maps, and callers try them on a sample.
 
-Each map has `size` buckets, a power of two, and takes scores from `low` to `high`. Any other
-float, even NaN, still gets some bucket.
+They all rest on this: a positive float's bits, read as an integer, are exactly in its order, and
+close to its logarithm.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from fdstream.arrays import Floats, Ints
 
-# Rows to work on at a time: enough to hide the cost of a numpy call, and few enough to stay cached.
-_BLOCK = 1 << 16
-
-# How near an end, as a share of the range, the logit maps still tell scores apart.
-_DEPTHS = (2.0**-7, 2.0**-15, 2.0**-31, 2.0**-60, 2.0**-250, 2.0**-1000)
-# From here up, floats are whole numbers, and their bits count up by one.
-_WHOLE = 2.0**52
+# How near an end, as a share of the range, a map still tells scores apart. At 1, buckets are even.
+_LOG_DEPTHS = (1.0, 2.0**-9, 2.0**-20)
+_LOGIT_DEPTHS = (2.0**-7, 2.0**-15, 2.0**-31, 2.0**-60, 2.0**-250, 2.0**-1000)
 
 
-class EvenBuckets:
-    """Buckets of equal width."""
+class Buckets:
+    """Up to `most` buckets from `low` to `high`, which narrow toward `low`, and one on each side.
 
-    def __init__(self, low: float, high: float, size: int) -> None:
-        self.low, self.high, self.size = low, high, size
-        self._scale = (size - 4) / (high - low)  # spare buckets at each end absorb rounding
-        self._shift = (1.5 * _WHOLE + 1) - low * self._scale
-
-    def __call__(self, scores: Floats) -> Ints:
-        position = scores * self._scale
-        position += self._shift
-        buckets = position.view(np.int64)
-        buckets &= self.size - 1
-        return buckets
-
-
-class LogitBuckets:
-    """Buckets that narrow toward both ends, where saturated scores crowd.
-
-    A float's bits, read as an integer, are close to its logarithm, and exactly in its order.
+    A number beyond the table stands for its nearest end, as in `table.take(..., mode="clip")`.
     """
 
-    def __init__(self, low: float, high: float, size: int, depth: float) -> None:
-        self.low, self.high, self.size = low, high, size
-        self._scale = 1 / (high - low)
-        self._below = np.nextafter(low * self._scale - depth, -np.inf)
-        self._above = np.nextafter(high * self._scale + depth, np.inf)
-        first, last = self._logit(np.array([low, high])).tolist()
-        self._shift = ((last - first) // (size - 1)).bit_length()
-        self._first = first >> self._shift
+    cost = 0.0
+    """Extra time for each row, in binary searches."""
+
+    def __init__(self, low: float, high: float, most: int, depth: float) -> None:
+        self._low, self._high = low, high
+        self._below = math.nextafter(low - depth * (high - low), -math.inf)
+        self._above = math.nextafter(high + depth * (high - low), math.inf)
+        first, last = self._bits(np.array([low, high])).tolist()
+        self._shift = max(((last - first - 1) // most).bit_length(), 1)
+        self._first = (first >> self._shift) - 1
+        self.size: int = (last >> self._shift) - self._first + 2
 
     def __call__(self, scores: Floats) -> Ints:
-        buckets = self._logit(scores)
+        with np.errstate(over="ignore"):  # infinity keeps its order too
+            buckets = self._bits(scores)
         buckets >>= self._shift
         buckets -= self._first
-        buckets &= self.size - 1
         return buckets
 
-    def _logit(self, scores: Floats) -> Ints:
-        position = scores * self._scale
-        logit: Ints = (position - self._below).view(np.int64)
-        logit -= np.subtract(self._above, position, out=position).view(np.int64)
-        return logit
+    def within(self, scores: Floats) -> Ints:
+        """The same, but never beyond the table."""
+        return np.minimum(np.maximum(self(scores), 0), self.size - 1)
+
+    def _bits(self, scores: Floats) -> Ints:
+        return (scores - self._below).view(np.int64)
 
 
-Buckets = EvenBuckets | LogitBuckets
+class _LogitBuckets(Buckets):
+    """Buckets that narrow toward both ends, where saturated scores crowd."""
+
+    cost = 0.03
+
+    def _bits(self, scores: Floats) -> Ints:
+        inside = scores.clip(self._low, self._high)
+        bits: Ints = (inside - self._below).view(np.int64)
+        bits -= np.subtract(self._above, inside, out=inside).view(np.int64)
+        return bits
 
 
-def bucket_maps(low: float, high: float, size: int) -> Iterator[Buckets]:
-    """The maps worth trying, cheapest first; none if the range is too wide or narrow to scale."""
+def bucket_maps(low: float, high: float, most: int) -> Iterator[Buckets]:
+    """The maps worth trying, cheapest first; none if the range is empty or could overflow."""
     low, high = float(low), float(high)
-    if not 1e-300 < high - low < 1e307:
-        return
-    if max(-low, high) / (high - low) * size < _WHOLE / 4:
-        yield EvenBuckets(low, high, size)
-    for depth in _DEPTHS:
-        yield LogitBuckets(low, high, size, depth)
-
-
-def blocks(rows: int, size: int = _BLOCK) -> Iterator[slice]:
-    return (slice(start, start + size) for start in range(0, rows, size))
+    if -1e307 < low < high < 1e307:
+        yield from (Buckets(low, high, most, depth) for depth in _LOG_DEPTHS)
+        yield from (_LogitBuckets(low, high, most, depth) for depth in _LOGIT_DEPTHS)
 
 
 def sample(scores: Floats, size: int) -> Floats:

@@ -16,7 +16,7 @@ from fdstream.labels import UNKNOWN, from_numbers, to_label
 # One weight much further from the rest would leave a fit's matrices singular.
 MAX_WEIGHT = 1e30
 
-# Checked labels: float64, or bools or integers left as they are to save copying a large batch.
+# Checked labels: float64, or bools, which are quicker in a large batch.
 Labels = NDArray[Any]
 
 
@@ -35,7 +35,7 @@ def as_labels(labels: ArrayLike) -> Floats:
 def as_weights(weights: ArrayLike) -> Floats:
     """One weight a row, from 0 to `MAX_WEIGHT`."""
     numbers = _column(as_numbers(weights, "weights"), "weights")
-    if len(numbers) and not (numbers.min() >= 0 and numbers.max() <= MAX_WEIGHT):
+    if not _all_up_to(numbers, MAX_WEIGHT):
         valid = (numbers >= 0) & (numbers <= MAX_WEIGHT)
         _require(valid, numbers, f"weights must be numbers from 0 to {MAX_WEIGHT:g}")
     return numbers
@@ -111,10 +111,12 @@ def _shares(labels: ArrayLike) -> Labels:
     values = _column(_array(labels, "labels"), "labels")
     if values.dtype.kind not in "biuf":
         shares = _spelled_labels(values)
-    elif _are_shares(values):
-        return values.astype(np.float64, copy=False) if values.dtype.kind == "f" else values
+    elif values.dtype.kind != "f" and np.bitwise_or.reduce(values) in (0, 1):
+        return values.astype(bool, copy=False)
+    elif _all_up_to(shares := values.astype(np.float64, copy=False), 1.0):
+        return shares
     else:
-        shares = from_numbers(values.astype(np.float64, copy=False))
+        shares = from_numbers(shares)
     if (unknown := shares == UNKNOWN).any():
         found = ", ".join(map(repr, list(dict.fromkeys(values[unknown][:1000].tolist()))[:5]))
         raise InputError(
@@ -125,10 +127,9 @@ def _shares(labels: ArrayLike) -> Labels:
     return shares
 
 
-def _are_shares(numbers: NDArray[Any]) -> bool:
-    if numbers.dtype.kind == "f":
-        return bool(numbers.min(initial=0) >= 0 and numbers.max(initial=0) <= 1)
-    return np.bitwise_or.reduce(numbers) in (0, 1)  # one pass rather than two
+def _all_up_to(numbers: Floats, limit: float) -> bool:
+    """In one pass: as unsigned bits, a negative number or NaN is above any positive number."""
+    return bool(numbers.view(np.uint64).max(initial=0) <= np.float64(limit).view(np.uint64))
 
 
 def _spelled_labels(values: NDArray[Any]) -> Floats:

@@ -1,132 +1,165 @@
-"""Evaluating a piecewise function on many scores, with exactly the results of a binary search.
+"""Finding each score's piece of a curve, with exactly the results of a binary search.
 
 A large batch first goes through a table of buckets. The few scores that the table cannot answer,
 because a knot lies in their bucket, are left for another table or for the search.
 """
 
+import sys
+from bisect import bisect_right
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
-from fdstream.arrays import Flags, Floats, Ints
-from fdstream.buckets import Buckets, EvenBuckets, blocks, bucket_maps, sample
+from fdstream.arrays import Flags, Floats
+from fdstream.blocks import blocks, in_parts
+from fdstream.buckets import Buckets, bucket_maps, sample
+from fdstream.pieces import Pieces
 
-_MAX_BUCKETS = 1 << 18
+_BUCKETS_PER_KNOT, _MAX_BUCKETS = 384, 1 << 17
 _SAMPLE = 512
+# Fewer rows than this are searched sooner than a table is made.
+_TABLE_ROWS = 12_000
 # Between these sizes, sorting the scores first saves more of the search's time than it takes.
 _FEW_ROWS, _MANY_ROWS = 100, 1 << 18
 
-# Costs, counted in binary searches: to try one more map on the sample, and, for each row, to use
-# a logit map rather than an even one.
-_TRIAL_COST = 5000
-_LOGIT_COST = 0.03
+# Costs, counted in binary searches: to try one more map on the sample, and, for each row, to look
+# up its anchor.
+_TRIAL_COST = 1500
+_ANCHOR_COST = 0.04
+
+Finish = Callable[[Floats], None]
+"""Changes values in place."""
 
 
-class Piecewise(NamedTuple):
-    """A function whose piece i runs from knot i to knot i + 1, and is flat beyond the knots.
+def _as_they_are(values: Floats) -> None:
+    pass
 
-    `formula(scores, pieces, out)` gets scores within the knots and the index of each one's piece.
-    It fills and returns `out`, and may overwrite the scores. It must not fail on an index of −1,
-    whose result is thrown away.
-    """
 
-    knots: Floats
-    formula: Callable[[Floats, Ints, Floats], Floats]
+class Lookup:
+    """The values of `pieces` at any scores."""
 
-    def __call__(self, scores: Floats) -> Floats:
+    def __init__(self, knots: Floats, pieces: Pieces) -> None:
+        self.knots, self.pieces = knots, pieces
+
+    def __call__(self, scores: Floats, finish: Finish = _as_they_are) -> Floats:
+        """`finish` gets each block of values while it is still cached."""
         scores = np.asarray(scores, dtype=np.float64)
-        table = _best_table(self, scores) if len(scores) > 2 * _TRIAL_COST else None
+        table = _best_table(self, scores, finish) if len(scores) > _TABLE_ROWS else None
         if table is None:
-            return self.search(scores)
+            return self.search(scores, finish)
         results = np.empty(len(scores))
-        left = np.concatenate(
-            [
-                table.answer(scores[rows], results[rows]).nonzero()[0] + rows.start
-                for rows in blocks(len(scores))
-            ]
-        )
-        rest = self if len(left) < 0.9 * len(scores) else self.search
-        results[left] = rest(scores[left])
+
+        def answer(part: slice) -> None:
+            with np.errstate(invalid="ignore", over="ignore"):
+                missed = (table.answer(scores[rows], results[rows]) for rows in blocks(part))
+                (left,) = np.concatenate(list(missed)).nonzero()
+            # Another table pays only if many are left, and this one took a good share.
+            rest = self if 0.04 < len(left) / (part.stop - part.start) < 0.9 else self.search
+            results[part][left] = rest(scores[part].take(left), finish)
+
+        in_parts(answer, len(scores))
         return results
 
-    def search(self, scores: Floats) -> Floats:
-        scores = scores.clip(self.knots[0], self.knots[-1])
+    def search(self, scores: Floats, finish: Finish) -> Floats:
         if _FEW_ROWS < len(scores) < _MANY_ROWS:
             order, pieces = scores.argsort(), np.empty(len(scores), dtype=np.int64)
-            pieces[order] = self.knots[1:].searchsorted(scores.take(order), "right")
+            pieces[order] = self.knots.searchsorted(scores.take(order), "right")
         else:
-            pieces = self.knots[1:].searchsorted(scores, "right")
-        return self.formula(scores, pieces, np.empty(len(scores)))
+            pieces = self.knots.searchsorted(scores, "right")
+        results = np.empty(len(scores))
+        with np.errstate(invalid="ignore"):
+            self.pieces(scores, pieces, results)
+        finish(results)
+        return results
+
+    def at(self, score: float) -> float:
+        """The same operations on one score."""
+        knots, pieces = self._floats
+        anchor, width, slope, level = pieces[bisect_right(knots, score)]
+        return (score - anchor) / width * slope + level
+
+    @cached_property
+    def _floats(self) -> tuple[list[float], list[tuple[float, float, float, float]]]:
+        return self.knots.tolist(), self.pieces.as_floats()
 
 
 class _PieceTable:
-    """For each bucket, the piece that holds all of it, or −1."""
+    """For each bucket, the piece that holds all of it, or else a line that gives NaN."""
 
-    def __init__(self, function: Piecewise, buckets: Buckets) -> None:
-        knots = function.knots
-        self._buckets, self._formula = buckets, function.formula
-        pieces = np.arange(len(knots), dtype=np.min_scalar_type(-len(knots)))
-        self._pieces = pieces.repeat(np.diff(buckets(knots[1:]), prepend=0, append=buckets.size))
-        self._pieces[_split(knots, buckets)] = -1
-
-    def answer(self, scores: Floats, out: Floats) -> Flags:
-        """Fill `out`, and return where that could not be done."""
-        scores = scores.clip(self._buckets.low, self._buckets.high)
-        places = self._buckets(scores)
-        places[:] = pieces = self._pieces.take(places, mode="wrap")
-        self._formula(scores, places, out)
-        return pieces < 0
-
-
-class _KnotTable:
-    """For each bucket, the finished result at one knot in it. Tied scores lie on the knots."""
-
-    def __init__(self, function: Piecewise, buckets: Buckets) -> None:
-        self._buckets = buckets
-        occupied, first = np.unique(buckets(function.knots), return_index=True)
-        knots = function.knots[first]
-        self._knots, self._results = np.full(buckets.size, np.nan), np.empty(buckets.size)
-        self._knots[occupied], self._results[occupied] = knots, function.search(knots)
+    def __init__(self, lookup: Lookup, buckets: Buckets, anchored: bool, finish: Finish) -> None:
+        self._buckets, self._finish, pieces = buckets, finish, lookup.pieces
+        if not anchored:
+            pieces = Pieces(np.where(pieces.anchors, np.nan, pieces.lines), None, None)
+        starts = buckets.within(lookup.knots)
+        edges = np.concatenate([[0], starts, [buckets.size]])
+        self._pieces = pieces.repeated(edges[1:] - edges[:-1])
+        self._pieces.lines[starts[starts == buckets.within(_just_before(lookup.knots))]] = np.nan
 
     def answer(self, scores: Floats, out: Floats) -> Flags:
         """Fill `out`, and return where that could not be done."""
-        with np.errstate(over="ignore", invalid="ignore"):  # such scores are missed anyway
-            buckets = self._buckets(scores)
-        self._results.take(buckets, out=out, mode="wrap")
-        missed: Flags = self._knots.take(buckets, mode="wrap") != scores
+        self._pieces(scores, self._buckets(scores), out)
+        missed = np.isnan(out)
+        self._finish(out)
         return missed
 
 
-def _best_table(function: Piecewise, scores: Floats) -> _PieceTable | _KnotTable | None:
+class _KnotTable:
+    """For each bucket, one knot in it and the finished result there. Ties lie on the knots."""
+
+    def __init__(self, lookup: Lookup, buckets: Buckets, finish: Finish) -> None:
+        self._buckets = buckets
+        self._known = np.full(buckets.size, np.nan, np.complex128)
+        results = lookup.search(lookup.knots, finish)
+        self._known[buckets.within(lookup.knots)] = lookup.knots + 1j * results
+
+    def answer(self, scores: Floats, out: Floats) -> Flags:
+        """Fill `out`, and return where that could not be done."""
+        known = self._known.take(self._buckets(scores), mode="clip")
+        out[:] = known.imag
+        missed: Flags = known.real != scores
+        return missed
+
+
+def _best_table(lookup: Lookup, scores: Floats, finish: Finish) -> _PieceTable | _KnotTable | None:
     """The table that answers most of a sample, if any answers a good part."""
-    knots, rows = function.knots, len(scores)
+    knots, rows = lookup.knots, len(scores)
     probe = sample(scores, _SAMPLE)
-    is_knot = knots[knots[:-1].searchsorted(probe)] == probe
-    probe = probe.clip(knots[0], knots[-1])
-    kind = _KnotTable if np.count_nonzero(is_knot) > 0.9 * _SAMPLE else _PieceTable
-    size = min(1 << rows.bit_length(), _MAX_BUCKETS)
+    pieces = knots.searchsorted(probe, "right")
+    tied = np.count_nonzero(knots[pieces - 1] == probe) > 0.9 * _SAMPLE
+    most = min(_BUCKETS_PER_KNOT * len(knots), _MAX_BUCKETS, rows // 4)
+    marks = np.concatenate([knots, _just_before(knots), probe])
     best, lowest = None, 0.7
-    for buckets in bucket_maps(knots[0], knots[-1], size):
-        if kind is _KnotTable:
-            missed = _count(buckets(knots), buckets(probe)) > 1
-        else:
-            missed = _count(_split(knots, buckets), buckets(probe)) > 0
-        cost = np.count_nonzero(missed) / _SAMPLE
-        cost += 0 if isinstance(buckets, EvenBuckets) else _LOGIT_COST
-        if cost < lowest:
-            best, lowest = buckets, cost
-        if (lowest - _LOGIT_COST) * rows < _TRIAL_COST:
+    for trials, buckets in enumerate(bucket_maps(*_busy_range(knots, probe), most), start=1):
+        if (lowest - buckets.cost) * rows < trials * _TRIAL_COST:
             break
-    return None if best is None else kind(function, best)
+        found = buckets.within(marks)
+        starts, before, wanted = found[: len(knots)], found[len(knots) : -_SAMPLE], found[-_SAMPLE:]
+        crowded = starts[1:][starts[1:] == starts[:-1]] if tied else starts[starts == before]
+        missed = np.count_nonzero(
+            crowded.searchsorted(wanted, "right") - crowded.searchsorted(wanted)
+        )
+        if (cost := missed / _SAMPLE + buckets.cost) < lowest:
+            best, lowest = buckets, cost
+    if best is None:
+        return None
+    if tied:
+        return _KnotTable(lookup, best, finish)
+    _, anchors, widths = lookup.pieces
+    anchored = widths is not None or np.count_nonzero(anchors[pieces]) > _ANCHOR_COST * _SAMPLE
+    return _PieceTable(lookup, best, anchored, finish)
 
 
-def _split(knots: Floats, buckets: Buckets) -> Ints:
-    """The buckets, in order, that hold scores of more than one piece."""
-    starts = buckets(knots[1:])
-    split: Ints = starts[starts == buckets(np.nextafter(knots[1:], -np.inf))]
-    return split
+def _busy_range(knots: Floats, probe: Floats) -> tuple[float, float]:
+    """The range of the knots, without any that lie far from nearly all of the scores."""
+    low, high = probe.item(_SAMPLE // 100), probe.item(-_SAMPLE // 100)
+    first, last = knots.item(0), knots.item(-1)
+    if not low < high:
+        return first, last
+    return max(first, low - 2 * (high - low)), min(last, high + 2 * (high - low))
 
 
-def _count(among: Ints, wanted: Ints) -> Ints:
-    return among.searchsorted(wanted, "right") - among.searchsorted(wanted)
+def _just_before(knots: Floats) -> Floats:
+    """If this shares its knot's bucket, that bucket holds scores of more than one piece."""
+    before: Floats = np.nextafter(knots, -sys.float_info.max)
+    return before

@@ -1,6 +1,5 @@
 """A fitted model: it turns scores into probabilities, and is saved as versioned JSON."""
 
-import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -65,8 +64,8 @@ class Model:
         if self.segments is not None or isinstance(curve, Pool):
             return to_probability(self.log_odds(scores, segments))
         if isinstance(scores, _NUMBER):
-            return curve.probability_at(float(scores)) if math.isfinite(scores) else math.nan
-        return _where_finite(curve.probability, scores)
+            return curve.probability_at(float(scores))
+        return _of_each(curve.probability, scores)
 
     def log_odds(self, scores: ArrayLike, segments: Any = None) -> Any:
         """ln(p / (1 − p)), for the same arguments as `predict`."""
@@ -74,9 +73,9 @@ class Model:
         if isinstance(curve, Pool):
             shared = self._per_row(curve, scores)
         elif isinstance(scores, _NUMBER):
-            shared = curve.at(float(scores)) if math.isfinite(scores) else math.nan
+            shared = curve.at(float(scores))
         else:
-            shared = _where_finite(curve, scores)
+            shared = _of_each(curve, scores)
         if lines is None or segments is None:
             return shared
         if isinstance(shared, float) and is_one_segment(segments):
@@ -145,16 +144,10 @@ def load(path: str | os.PathLike[str]) -> Model:
         raise FormatError(f"{os.fspath(path)}: {error}") from error
 
 
-def _where_finite(function: Callable[[Floats], Floats], scores: ArrayLike) -> Any:
-    """The function of each finite score and NaN for the rest; a float for one score."""
+def _of_each(function: Callable[[Floats], Floats], scores: ArrayLike) -> Any:
+    """The function of each score; a float for one score."""
     numbers = as_numbers(scores, "scores")
     if numbers.ndim > 1 and numbers.shape[1:] != (1,):
         raise InputError(f"this model takes one score a row; got the shape {numbers.shape}")
-    column = numbers.reshape(-1)
-    finite = np.isfinite(column)
-    if finite.all():
-        result = function(column)
-    else:
-        result = np.full(len(column), np.nan)
-        result[finite] = function(column[finite])
+    result = function(numbers.reshape(-1))
     return result if numbers.ndim else result.item()

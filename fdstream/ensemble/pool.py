@@ -43,9 +43,7 @@ class Pool:
         evidence = np.full(scores.shape[::-1], np.nan)
         for curve, column, found in zip(self.curves, scores.T, evidence, strict=True):
             if curve is not None:
-                scored = ~np.isnan(column)
-                rows = slice(None) if scored.all() else scored
-                found[rows] = curve(np.ascontiguousarray(column[rows]))
+                found[:] = curve(np.ascontiguousarray(column))
         return evidence
 
     def combine(self, evidence: Floats) -> Floats:

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fdstream.arrays import Flags, Floats, Ints
-from fdstream.buckets import Buckets, blocks, bucket_maps, sample
+from fdstream.blocks import blocks, in_parts
+from fdstream.buckets import Buckets, bucket_maps, sample
 from fdstream.inputs import Labels
 from fdstream.sketch.levels import CAPACITY, Levels, cell_widths, groups, merged_levels, run_starts
 from fdstream.sketch.sorting import exact_levels, sorted_levels, whole_positives
@@ -59,14 +60,14 @@ class _Bins:
 
     def __init__(self, buckets: Buckets, probe: Floats, exact: bool) -> None:
         self._buckets, self.exact = buckets, exact
-        places = self._places(probe)
+        places = buckets.within(probe)
         if exact:  # every score may need its own level, so no bin may join two
             cuts = run_starts(places)
         else:
             # A bucket that holds two marks is crowded, and is cut off on both sides.
             marks = places[::_ROWS_PER_BIN]
             crowded = marks[1:][marks[1:] == marks[:-1]]
-            cuts = places.searchsorted(np.union1d(marks, crowded + 1))
+            cuts = places.searchsorted(np.sort(np.concatenate([marks, crowded + 1])))
         starts, ends = groups(cuts, len(probe))
         self._widths = np.diff(places[starts[1:]], prepend=0, append=buckets.size)
         middles, counts = (starts + ends) // 2, ends - starts
@@ -84,25 +85,27 @@ class _Bins:
         """The negative and the positive weight in each bin, and the strays that they leave out."""
         # Bin i has two slots: 2i for its negatives, and the next for its positives.
         nowhere = 2 * len(self.member)
-        totals = np.zeros(nowhere + 2)
         first_slots = np.arange(0, nowhere, 2, dtype=np.uint16)
         if not self._spares_ties:
             first_slots[self.heavy] = nowhere
         table = first_slots.repeat(self._widths)
         required = np.where(self.heavy, self.member, np.nan).repeat(2)
-        strays = []
-        for rows in blocks(len(scores)):
-            some = scores[rows]
-            slots = table.take(self._places(some), mode="wrap")
-            if self._spares_ties:
-                wanted = required.take(slots, mode="wrap")
-                slots[(some < wanted) | (some > wanted)] = nowhere  # never true of NaN
-            strays.append((slots == nowhere).nonzero()[0] + rows.start)
-            _add(totals, slots, labels[rows], 1.0 if weights is None else weights[rows])
-        return totals[0:nowhere:2], totals[1:nowhere:2], np.concatenate(strays)
 
-    def _places(self, scores: Floats) -> Ints:
-        return self._buckets(scores.clip(self._buckets.low, self._buckets.high))
+        def count_part(part: slice) -> tuple[Floats, Ints]:
+            totals, strays = np.zeros(nowhere + 2), []
+            for rows in blocks(part):
+                some = scores[rows]
+                slots = table.take(self._buckets(some), mode="clip")
+                if self._spares_ties:
+                    wanted = required.take(slots, mode="wrap")
+                    np.putmask(slots, (some < wanted) | (some > wanted), nowhere)  # never for NaN
+                strays.append((slots == nowhere).nonzero()[0] + rows.start)
+                _add(totals, slots, labels[rows], 1.0 if weights is None else weights[rows])
+            return totals, np.concatenate(strays)
+
+        totals, strays = zip(*in_parts(count_part, len(scores)), strict=True)
+        negative, positive = np.sum(totals, axis=0)[:nowhere].reshape(-1, 2).T
+        return negative, positive, np.concatenate(strays)
 
 
 def _add(totals: Floats, slots: NDArray[np.uint16], labels: Labels, weight: Floats | float) -> None:
@@ -111,7 +114,7 @@ def _add(totals: Floats, slots: NDArray[np.uint16], labels: Labels, weight: Floa
         np.add.at(totals, slots, (1 - labels) * weight)
         np.add.at(totals, slots + 1, labels * weight)
     else:
-        np.add.at(totals, (slots + is_positive).astype(np.int64), weight)
+        np.add.at(totals, (slots + is_positive.view(np.uint8)).astype(np.int64), weight)
 
 
 def _best_bins(scores: Floats) -> _Bins | None:

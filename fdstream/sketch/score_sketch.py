@@ -1,24 +1,23 @@
 """A bounded, weighted, labelled, mergeable summary of scores."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fdstream import codec
-from fdstream.buckets import blocks
+from fdstream.arrays import Floats
+from fdstream.blocks import blocks, in_parts
 from fdstream.errors import FormatError, InputError
-from fdstream.inputs import as_scores, labelled_rows
+from fdstream.inputs import Labels, as_scores, labelled_rows
 from fdstream.sketch.counting import levels_of
 from fdstream.sketch.levels import EMPTY, Levels, merged_levels
 from fdstream.sketch.relabelling import matched
 
 # Decay drops a level this light, before it reaches the slow and imprecise subnormal floats.
 _WEIGHTLESS = 1e-280
-
-# A longer dot product wakes BLAS's threads, which costs more than they save.
-_DOT_ROWS = 10_000
 
 # Totals that simply add up when sketches merge.
 _TOTALS = ("rows", "positive_rows", "positive_square", "negative_square")
@@ -91,17 +90,15 @@ class ScoreSketch:
         scores, labels, weights = labelled_rows(scores, labels, weights)
         added = levels_of(scores, labels, weights)
         self.levels = merged_levels([self.levels, added])
-        positives = float(added.positive.sum() if weights is None else labels.sum())
+        positives = float(np.count_nonzero(labels) if labels.dtype == bool else labels.sum())
         self.rows += len(scores)
         self.positive_rows += positives
-        if weights is None:
-            self.positive_square += positives
-            self.negative_square += len(scores) - positives
-            return
-        for rows in blocks(len(scores), _DOT_ROWS):
-            positive = weights[rows] * labels[rows]
-            self.positive_square += float(positive @ weights[rows])
-            self.negative_square += float((weights[rows] - positive) @ weights[rows])
+        squares = [(len(scores) - positives, positives)]
+        if weights is not None:
+            squares = in_parts(partial(_squares, labels, weights), len(scores))
+        for negative, positive in squares:
+            self.negative_square += negative
+            self.positive_square += positive
 
     def merge(self, other: "ScoreSketch") -> None:
         """Add the rows of `other`, which is left as it is."""
@@ -190,6 +187,18 @@ class ScoreSketch:
                 yield other.levels
 
         self.levels = merged_levels(parts())
+
+
+def _squares(labels: Labels, weights: Floats, part: slice) -> tuple[float, float]:
+    """Σw² of the negatives and of the positives. A dot product would wake BLAS's threads."""
+    negative = positive = 0.0
+    for rows in blocks(part):
+        weight, share = weights[rows], labels[rows].astype(np.float64)
+        share *= weight
+        positive += float(np.einsum("i,i", share, weight))
+        share -= weight
+        negative -= float(np.einsum("i,i", share, weight))
+    return negative, positive
 
 
 def effective_size(weight: float, square: float) -> float:

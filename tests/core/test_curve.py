@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from fdstream import InputError
+from fdstream import InputError, fit
 from fdstream.curve import Curve, to_probability
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -74,14 +74,16 @@ def test_extreme_knots_interpolate_as_exact_arithmetic_does(low, score, high):
 
 
 @pytest.mark.parametrize("shape", ["uniform", "saturated", "tied"])
-def test_nan_stays_nan_and_infinities_take_the_ends(shape):
+def test_what_is_not_finite_gives_nan(shape):
     rng = np.random.default_rng(2)
     scores = SCORES[shape](rng.normal(size=20_000), rng)
     knots = np.unique(scores[:500])
     curve = Curve(knots, np.linspace(-1, 1, len(knots)))
     scores[:3] = np.nan, -np.inf, np.inf
-    np.testing.assert_array_equal(curve(scores)[:3], [np.nan, -1, 1])
-    assert np.isnan(curve.probability_at(np.nan))
+    for batch, one in ((curve, curve.at), (curve.probability, curve.probability_at)):
+        for some in (scores, scores[:50]):
+            assert np.isnan(batch(some)).nonzero()[0].tolist() == [0, 1, 2]
+        assert np.isnan([one(score) for score in scores[:3].tolist()]).all()
 
 
 def test_to_probability_is_monotone_between_adjacent_floats():
@@ -107,3 +109,31 @@ def test_a_curve_pickles_and_does_not_share_its_inputs():
 def test_bad_knots_are_refused(knots, values):
     with pytest.raises(InputError):
         Curve(knots, values)
+
+
+@pytest.mark.parametrize("shape", ["uniform", "skewed", "saturated", "tied", "offset"])
+def test_threads_change_no_result(shape, monkeypatch):
+    rng = np.random.default_rng(4)
+    scores = SCORES[shape](rng.normal(size=1_200_000), rng)
+    labels, weights = rng.random(len(scores)) < expit(scores), rng.random(len(scores))
+    results = []
+    for threads in ("1", "2"):
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+        model = fit(scores, labels, weights)
+        results.append((model.to_bytes(), model.predict(scores).tobytes()))
+    assert results[0] == results[1]
+    alone = [model.predict(score) for score in scores[::600].tolist()]
+    assert alone == np.frombuffer(results[1][1])[::600].tolist()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_monotone_through_every_knot(seed):
+    rng = np.random.default_rng(seed)
+    knots = np.unique(rng.normal(rng.choice([0, 3, 1500]), 10 ** rng.uniform(-3, 3), 3000))
+    # Rises of every size, down to less than one rounding.
+    values = np.cumsum(10 ** rng.uniform(-15, -1.5, len(knots))) * rng.choice([-1, 1])
+    around = np.sort((knots + np.arange(-3, 4)[:, None] * np.abs(np.spacing(knots))).ravel())
+    curve = Curve(knots, values)
+    for results in (curve(around), curve.probability(around)):
+        assert (np.diff(results) * values[-1] >= 0).all()
+    np.testing.assert_array_equal(curve.probability(knots), to_probability(values))
