@@ -89,7 +89,7 @@ class _PieceTable:
 
     def __init__(self, lookup: Lookup, buckets: Buckets, anchored: bool, finish: Finish) -> None:
         self._buckets, self._finish, pieces = buckets, finish, lookup.pieces
-        if not anchored:
+        if not anchored and pieces.anchors is not None:
             pieces = Pieces(np.where(pieces.anchors, np.nan, pieces.lines), None, None)
         starts = buckets.within(lookup.knots)
         edges = np.concatenate([[0], starts, [buckets.size]])
@@ -146,7 +146,8 @@ def _best_table(lookup: Lookup, scores: Floats, finish: Finish) -> _PieceTable |
     if tied:
         return _KnotTable(lookup, best, finish)
     _, anchors, widths = lookup.pieces
-    anchored = widths is not None or np.count_nonzero(anchors[pieces]) > _ANCHOR_COST * _SAMPLE
+    share = 0 if anchors is None else int(np.count_nonzero(anchors[pieces])) / _SAMPLE
+    anchored = widths is not None or share > _ANCHOR_COST
     return _PieceTable(lookup, best, anchored, finish)
 
 

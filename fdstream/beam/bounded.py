@@ -65,7 +65,7 @@ def serve_cell(group: tuple[bytes, Iterable[bytes]], plan: Plan) -> Iterator[Sco
     answer = Answer.from_bytes(next(each for each in messages if not each.startswith(PARCEL)))
     for message in messages:
         if message.startswith(PARCEL):
-            yield answer.serve(key, message, plan.settings)
+            yield answer.serve(key, message, plan.shelf, plan.settings)
 
 
 def assemble_save(

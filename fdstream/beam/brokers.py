@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 from apache_beam.io.kafka import ReadFromKafka, WriteToKafka
 
+from fdstream.beam.elements import runner_of
 from fdstream.beam.polling import MALFORMED, Poll
 from fdstream.engine.reading import Reader
 from fdstream.errors import InputError
@@ -53,7 +54,7 @@ class ReadMessages(beam.PTransform):  # type: ignore[type-arg]
         self._reader, self._options = reader, options
 
     def expand(self, begin: Any) -> Any:
-        if self._uri.startswith(PUBSUB) and _runner(begin) in _READ_PUBSUB:
+        if self._uri.startswith(PUBSUB) and runner_of(begin) in _READ_PUBSUB:
             payloads = self._from_pubsub(begin)
         elif _is_for_java(self._uri, self._expansion_service, begin):
             payloads = self._from_kafka(begin)
@@ -80,12 +81,12 @@ class ReadMessages(beam.PTransform):  # type: ignore[type-arg]
         return begin | "Kafka" >> read | "Values" >> beam.MapTuple(_value)
 
     def _polled(self, begin: Any) -> Any:
-        if _runner(begin) in _NOT_LIVE:
+        if runner_of(begin) in _NOT_LIVE:
             raise InputError(
-                f"{_runner(begin)} cannot close windows on a live source; use PrismRunner, or "
+                f"{runner_of(begin)} cannot close windows on a live source; use PrismRunner, or "
                 "leave out --runner to run in this process"
             )
-        if _runner(begin) in _CLUSTERS or self._expansion_service:
+        if runner_of(begin) in _CLUSTERS or self._expansion_service:
             raise InputError(
                 f"a cluster cannot read {self._uri}: Flink reads Kafka, and Dataflow reads Kafka "
                 "or Pub/Sub"
@@ -113,7 +114,7 @@ class WriteMessages(beam.PTransform):  # type: ignore[type-arg]
                 address.client_options, address.topic, expansion_service=self._expansion_service
             )
             return rows | "Encode" >> beam.Map(_keyless) | "Kafka" >> write
-        if _runner(rows) == "DataflowRunner":
+        if runner_of(rows) == "DataflowRunner":
             raise InputError(f"a live job on Dataflow writes to Kafka or Pub/Sub; got {self._uri}")
         open_sink(self._uri).close()  # fail now rather than on a worker
         return rows | "Write" >> beam.ParDo(_Write(self._uri))
@@ -164,12 +165,8 @@ def _look_up_time_type(address: KafkaAddress) -> str:
     return time_type
 
 
-def _runner(values: Any) -> str:
-    return type(values.pipeline.runner).__name__
-
-
 def _is_for_java(uri: str, expansion_service: str | None, values: Any) -> bool:
-    return uri.startswith(KAFKA) and (bool(expansion_service) or _runner(values) in _CLUSTERS)
+    return uri.startswith(KAFKA) and (bool(expansion_service) or runner_of(values) in _CLUSTERS)
 
 
 def _with_malformed(transform: Any) -> Any:

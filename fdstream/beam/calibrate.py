@@ -14,6 +14,7 @@ from fdstream.beam.elements import Message
 from fdstream.beam.messages import Note
 from fdstream.beam.parcels import unpack
 from fdstream.beam.plan import Plan
+from fdstream.beam.shelf import Shelf
 from fdstream.beam.topology import Topology
 from fdstream.engine import rules
 from fdstream.errors import InputError
@@ -140,7 +141,9 @@ class Calibrate(beam.PTransform[Any, Any]):
             save.check(self._settings)
             clock = save.as_of
         name = rows.pipeline.transforms_stack[-1].full_label.replace("/", ".")
-        return Plan(self._settings, self._layout, live, name, path, clock)
+        return Plan(
+            self._settings, self._layout, live, name, path, clock, Shelf.for_pipeline_of(rows)
+        )
 
 
 def _new_model(message: Message) -> Iterator[Model]:

@@ -45,4 +45,4 @@ class Cells(Machine):
     def _serve(self, step: Step, answer: Answer, parcels: list[bytes]) -> Iterator[Any]:
         key = parts_of(step.key)[0]
         for parcel in parcels:
-            yield TaggedOutput(SCORED, answer.serve(key, parcel, self.settings))
+            yield TaggedOutput(SCORED, answer.serve(key, parcel, self.plan.shelf, self.settings))

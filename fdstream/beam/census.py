@@ -6,11 +6,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 import apache_beam as beam
+import pyarrow as pa
+from apache_beam.transforms.window import GlobalWindows
 
-from fdstream.beam.parcels import ARROW, Parcel
 from fdstream.durations import from_datetime
 from fdstream.engine import rules
-from fdstream.engine.reading import Reader
+from fdstream.engine.reading import Batch, Reader
+from fdstream.rows import Parsed
 from fdstream.rows.sources import missing_column
 from fdstream.settings import Settings
 
@@ -34,34 +36,38 @@ class Census:
         return self.latest_past if absurd else self.latest
 
 
-def take_census(parcels: Any, rejected: Any, label: str, reader: Reader) -> Any:
-    """A side input. It fails the job if a column that is needed is missing from every row."""
-    counted = parcels | f"{label}Valid" >> beam.Map(_of_parcel, reader)
-    lacking = rejected | f"{label}Lacking" >> beam.Map(_of_rejected)
-    census = (counted, lacking) | f"{label}All" >> beam.Flatten()
-    census |= label >> beam.CombineGlobally(_combined)
-    return beam.pvalue.AsSingleton(census | f"{label}Check" >> beam.Map(_checked))
-
-
-def _of_parcel(parcel: Parcel, reader: Reader) -> Census:
-    times = reader.arrival(parcel.events)
-    past = times[times <= from_datetime(datetime.now(UTC))]
-    latest_past = int(past.max(initial=rules.NEVER))
-    census = Census(len(times), int(times.max()), len(times) - len(past), latest_past)
+def census_of(rows: Batch, parsed: Parsed, reader: Reader) -> Census:
+    """Of one batch. An Arrow batch that lacks a column has failed already, on being parsed."""
+    if not len(parsed.events):
+        for position, reason in parsed.rejected:
+            if (name := reason.removesuffix(" is missing")) != reason:
+                return Census(missing=(name, tuple(rows[position])))
+        return Census()
+    times = reader.arrival(parsed.events)
+    latest, today = int(times.max()), from_datetime(datetime.now(UTC))
+    census = Census(len(times), latest, 0, latest, is_usable=True)
+    if latest > today:
+        past = times[times <= today]
+        latest_past = int(past.max(initial=rules.NEVER))
+        census = replace(census, future_rows=len(times) - len(past), latest_past=latest_past)
     # A dict may lack its label. If all lack one that the user named, the name is wrong.
     label = reader.settings.label
     is_named = "labels" in reader.wanted and label not in (None, Settings.label)
-    if is_named and parcel.form != ARROW and not any(label in row for row in parcel.rows):
-        return replace(census, missing=(str(label), tuple(parcel.rows[0])))
-    return replace(census, is_usable=True)
+    if is_named and not isinstance(rows, pa.RecordBatch) and not any(label in row for row in rows):
+        return replace(census, missing=(str(label), tuple(rows[0])), is_usable=False)
+    return census
 
 
-def _of_rejected(letter: dict[str, Any]) -> Census:
-    name = letter["reason"].removesuffix(" is missing")
-    return Census() if name == letter["reason"] else Census(missing=(name, tuple(letter["row"])))
+def whole_census(parts: Any, label: str) -> Any:
+    """A side input. It fails the job if a column that is needed is missing from every row."""
+    if not parts.windowing.is_default():
+        parts = parts | f"{label}Window" >> beam.WindowInto(GlobalWindows())
+    # There is one part for each batch, so few that a combiner would cost more than it saves.
+    whole = parts | label >> beam.GroupByKey() | f"{label}Check" >> beam.MapTuple(_checked_sum)
+    return beam.pvalue.AsSingleton(whole, default_value=Census())
 
 
-def _combined(parts: Iterable[Census]) -> Census:
+def _checked_sum(_: bytes, parts: Iterable[Census]) -> Census:
     total = Census()
     for part in parts:
         total = Census(
@@ -72,10 +78,6 @@ def _combined(parts: Iterable[Census]) -> Census:
             total.missing or part.missing,
             total.is_usable or part.is_usable,
         )
+    if total.missing and not total.is_usable:
+        raise missing_column(total.missing[0], list(total.missing[1]), "the input")
     return total
-
-
-def _checked(census: Census) -> Census:
-    if census.missing and not census.is_usable:
-        raise missing_column(census.missing[0], list(census.missing[1]), "the input")
-    return census

@@ -29,6 +29,11 @@ def stamped(value: Any, micros: int) -> Any:
     return create(value, micros, GLOBAL)
 
 
+def runner_of(values: Any) -> str:
+    """The name of the runner of a collection's pipeline."""
+    return type(values.pipeline.runner).__name__
+
+
 def split(source: Any, label: str, fn: Any, types: dict[str, Any]) -> dict[str, Any]:
     """Apply a ParDo whose outputs are all tagged, telling Beam the type of each."""
     tagged = source | label >> fn.with_outputs(*types)

@@ -18,7 +18,7 @@ from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import create
 
 from fdstream import codec
-from fdstream.beam.elements import Message, report, split, stamped
+from fdstream.beam.elements import Message, report, runner_of, split, stamped
 from fdstream.beam.plan import Plan
 
 MILLISECOND = 1000
@@ -118,7 +118,7 @@ def run_machine(messages: Any, label: str, machine: Machine) -> dict[str, Any]:
 
 def _may_run_on(values: Any, runner: str) -> bool:
     """DirectRunner chooses among three runners, and only once the pipeline is built."""
-    return type(values.pipeline.runner).__name__ in (runner, "SwitchingDirectRunner")
+    return runner_of(values) in (runner, "SwitchingDirectRunner")
 
 
 def _nothing(_: Any) -> Iterator[Any]:

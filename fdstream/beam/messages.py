@@ -7,7 +7,8 @@ from functools import lru_cache
 from typing import Any, Generic, NamedTuple, Self
 
 from fdstream import codec
-from fdstream.beam.parcels import Parcel, Scored
+from fdstream.beam.parcels import Scored
+from fdstream.beam.shelf import Shelf
 from fdstream.engine import rules
 from fdstream.engine.lessons import E, Lesson, lesson_from_fields
 from fdstream.engine.serving import Served
@@ -62,8 +63,8 @@ class Answer(NamedTuple):
     def from_bytes(cls, data: bytes) -> Self:
         return cls(_ANSWER.unpack_from(data)[1], data[_ANSWER.size :])
 
-    def serve(self, key: str, message: bytes, settings: Settings) -> Scored:
-        parcel = Parcel.from_bytes(message[len(PARCEL) :], settings)
+    def serve(self, key: str, message: bytes, shelf: Shelf, settings: Settings) -> Scored:
+        parcel = shelf.take(message[len(PARCEL) :], settings)
         if self == EXPIRED:
             return Scored(key, parcel, Served.expired(len(parcel.events)))
         model = _decoded(self.model) if self.model else None

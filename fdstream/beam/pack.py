@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 import numpy as np
@@ -11,6 +11,7 @@ from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.timestamp import MIN_TIMESTAMP
 from apache_beam.utils.windowed_value import create
 
+from fdstream.beam.census import census_of, whole_census
 from fdstream.beam.elements import GLOBAL, report, split
 from fdstream.beam.parcels import ARROW, DICTS, SCHEMA_ROWS, Parcel, select
 from fdstream.engine.reading import Reader, reject
@@ -21,25 +22,33 @@ from fdstream.rows.columns import without_views
 _MOST_ROWS = 16_384
 _UNSTAMPED = MIN_TIMESTAMP.micros + 1000  # runners round it to a millisecond
 _KINDS = "dicts, Beam schema rows or Arrow batches"
-_PARCELS, _REJECTED = "parcels", "rejected"
+_PARCELS, _REJECTED, _CENSUS = "parcels", "rejected", "census"
 
 
-def pack(rows: Any, label: str, reader: Reader, own_windows: bool = False) -> tuple[Any, Any]:
-    """The parcels of valid rows, and the rejected rows.
+class Packed(NamedTuple):
+    parcels: Any
+    """Of the valid rows."""
+    rejected: Any
+    census: Any
+    """A side input; None for unbounded rows."""
 
-    Unless `own_windows`, both are in the global window, and bounded rows take their column's time.
-    """
+
+def pack(rows: Any, label: str, reader: Reader, own_windows: bool = False) -> Packed:
+    """Unless `own_windows`, the window is global, and bounded rows take their column's time."""
     if not own_windows and not rows.windowing.is_default():
         rows = rows | f"{label}Window" >> beam.WindowInto(GlobalWindows())
     live = not rows.is_bounded
     by_column = not live and not own_windows and reader.settings.timestamp is not None
-    fn = _Pack(reader, live) if by_column else _PackStamped(reader, live)
-    packed = split(rows, label, beam.ParDo(fn), {_PARCELS: Parcel, _REJECTED: Any})
-    return packed[_PARCELS], packed[_REJECTED]
+    is_global = rows.windowing.is_default()
+    fn = _Pack(reader, live) if by_column else _PackStamped(reader, live, is_global)
+    types = {_PARCELS: Parcel, _REJECTED: Any} | ({} if live else {_CENSUS: tuple[bytes, Any]})
+    packed = split(rows, label, beam.ParDo(fn), types)
+    census = None if live else whole_census(packed[_CENSUS], f"{label}Census")
+    return Packed(packed[_PARCELS], packed[_REJECTED], census)
 
 
 class _Pack(beam.DoFn):
-    """Asking Beam for each element's timestamp costs as much as the rest, so this one does not."""
+    """Asking Beam for each element's timestamp has a cost, so this one does not."""
 
     def __init__(self, reader: Reader, live: bool) -> None:
         self._reader, self._live = reader, live
@@ -89,6 +98,10 @@ class _Pack(beam.DoFn):
             if unstamped.any() and not self._live:
                 raise InputError("these elements have no event time, so timestamp must be a column")
             parsed = reject(parsed, unstamped, "it has no event time")
+        if not self._live:
+            census = (b"", census_of(rows, parsed, reader))
+            stamp = MIN_TIMESTAMP.micros if stamps is None or not len(stamps) else int(stamps.min())
+            yield beam.pvalue.TaggedOutput(_CENSUS, create(census, stamp, windows))
         if parsed.kept is not None:
             bad = select(rows, np.array([position for position, _ in parsed.rejected]))
             bad = bad.to_pylist() if form == ARROW else bad
@@ -109,29 +122,36 @@ class _Pack(beam.DoFn):
 
 
 class _PackStamped(_Pack):
-    def start_bundle(self) -> None:
-        self._windows: dict[Any, tuple[list[Any], list[int]]] = {}
+    """Asks for the whole windowed value, which Beam has ready, unlike a timestamp or a window."""
 
-    def process(
-        self,
-        element: Any,
-        timestamp: Any = beam.DoFn.TimestampParam,
-        window: Any = beam.DoFn.WindowParam,
-    ) -> Any:
+    def __init__(self, reader: Reader, live: bool, is_global: bool) -> None:
+        super().__init__(reader, live)
+        self._is_global = is_global
+
+    def start_bundle(self) -> None:
+        self._held: dict[tuple[Any, ...], tuple[list[Any], list[int]]] = {}
+
+    def process(self, element: Any, windowed: Any = beam.DoFn.WindowedValueParam) -> Any:
+        stamp = windowed.timestamp_micros
+        if self._is_global:  # a window is slow to hash, so () stands for this one
+            return self._add(element, stamp, ())
+        return [out for one in windowed.windows for out in self._add(element, stamp, (one,)) or ()]
+
+    def _add(self, element: Any, stamp: int, windows: tuple[Any, ...]) -> Any:
         if type(element) is not dict and isinstance(element, pa.RecordBatch | pa.Table):
-            return self._pack_arrow(element, timestamp.micros, (window,))
-        rows, stamps = self._windows.get(window) or self._windows.setdefault(window, ([], []))
+            return self._pack_arrow(element, stamp, windows or GLOBAL)
+        rows, stamps = self._held.get(windows) or self._held.setdefault(windows, ([], []))
         rows.append(element)
-        stamps.append(timestamp.micros)
-        return self._flush(window) if len(rows) >= _MOST_ROWS else None
+        stamps.append(stamp)
+        return self._flush(windows) if len(rows) >= _MOST_ROWS else None
 
     def finish_bundle(self) -> Iterator[Any]:
-        for window in list(self._windows):
-            yield from self._flush(window)
+        for windows in list(self._held):
+            yield from self._flush(windows)
 
-    def _flush(self, window: Any) -> Iterator[Any]:
-        rows, stamps = self._windows.pop(window)
-        return self._pack_rows(rows, np.array(stamps, np.int64), (window,))
+    def _flush(self, windows: tuple[Any, ...]) -> Iterator[Any]:
+        rows, stamps = self._held.pop(windows)
+        return self._pack_rows(rows, np.array(stamps, np.int64), windows or GLOBAL)
 
 
 def _as_dict(row: Any) -> dict[str, Any] | None:

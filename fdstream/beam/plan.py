@@ -1,9 +1,10 @@
 """Everything about one `Calibrate` that its workers need."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from fdstream.beam.messages import Answer
+from fdstream.beam.shelf import Shelf
 from fdstream.engine import rules
 from fdstream.engine.history import History
 from fdstream.engine.join import Join
@@ -30,6 +31,7 @@ class Plan:
     warm_start: str | None
     """The file of a save. Each worker reads it once, and only for keys that have no state yet."""
     warm_start_clock: int = rules.NEVER
+    shelf: Shelf = field(default_factory=Shelf)
 
     @property
     def has_vault(self) -> bool:

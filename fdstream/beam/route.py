@@ -100,7 +100,7 @@ class RouteScores(_Route):
             requests = []
             for window, inner, part in by_window(events, settings.window_us):
                 requests.append((window, shard))
-                for stamp, data in parcel.part(within(rows, inner), part).encoded():
+                for stamp, data in self._plan.shelf.put(parcel.part(within(rows, inner), part)):
                     message = (address(key, window, shard), PARCEL + data)
                     yield TaggedOutput(CELLS, stamped(message, stamp))
             fresh = self._overlap.fresh(events, events.time)

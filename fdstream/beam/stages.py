@@ -98,7 +98,7 @@ class WindowStatistics(beam.PTransform[Any, Any]):
         settings = self._settings
         if not rows.is_bounded:
             settings = replace(settings, timestamp=self._column)
-        parcels, _ = pack(rows, "Pack", Reader.of_scores(settings))
+        parcels = pack(rows, "Pack", Reader.of_scores(settings)).parcels
         windows = beam.WindowInto(
             FixedWindows(Duration(micros=settings.window_us)),
             accumulation_mode=AccumulationMode.ACCUMULATING,
@@ -154,7 +154,7 @@ class ApplyModel(beam.PTransform[Any, Any]):
         self._reader = fixed_reader(self._model, **columns)
 
     def expand(self, rows: Any) -> Any:
-        parcels, rejected = pack(rows, "Pack", self._reader, own_windows=True)
+        parcels, rejected, _ = pack(rows, "Pack", self._reader, own_windows=True)
         scored = parcels | "Serve" >> beam.Map(_apply, self._model, self._reader.settings)
         return Applied(unpack(scored, rows.element_type), rejected)
 

@@ -15,7 +15,6 @@ from fdstream.beam import route
 from fdstream.beam.bounded import BoundedLearner, assemble_save, serve_cell
 from fdstream.beam.buckets import JOINED, STATE, BoundedBucket, LiveBuckets, decode_joined
 from fdstream.beam.cells import SCORED, Cells
-from fdstream.beam.census import take_census
 from fdstream.beam.elements import Message, address, split
 from fdstream.beam.guard import guard_settings
 from fdstream.beam.learner import ANSWERS, CHANGES, Learner
@@ -97,9 +96,7 @@ class Topology:
         return keys | f"{prefix}Assemble" >> beam.Map(assemble, joins, **self._censuses)
 
     def _pack(self, name: str, rows: Any, reader: Reader) -> tuple[Any, Any]:
-        parcels, rejected = pack(rows, f"Pack{name.title()}", reader)
-        if not self._plan.live:
-            self._censuses[name] = take_census(parcels, rejected, f"Census{name.title()}", reader)
+        parcels, rejected, self._censuses[name] = pack(rows, f"Pack{name.title()}", reader)
         return parcels, rejected
 
     def _notes(self, routed: Routed, prefix: str, for_metrics: bool) -> Any:

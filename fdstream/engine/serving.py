@@ -16,7 +16,7 @@ from fdstream.engine.groups import Rows
 from fdstream.engine.rules import NEVER
 from fdstream.events import Events
 from fdstream.model import Model
-from fdstream.rows.added import ADDED, ADDED_SCHEMA, displaced
+from fdstream.rows.added import ADDED, ADDED_SCHEMA, MODEL_TIME, PROBABILITY, STATUS, displaced
 from fdstream.settings import Settings
 
 STATUSES = ("ok", "cold", "expired")
@@ -75,16 +75,17 @@ class Served:
             column[rows] = values
 
     def count(self, counts: Counter[str]) -> None:
-        found = np.bincount(self.statuses, minlength=len(STATUSES)).tolist()
-        for status, count in zip(STATUSES, found, strict=False):
-            counts[f"rows_{status}"] += count
+        for code, status in enumerate(STATUSES):
+            counts[f"rows_{status}"] += int(np.count_nonzero(self.statuses == code))
 
     def onto_batch(
         self, batch: pa.RecordBatch, statuses: Iterable[str] = STATUSES
     ) -> pa.RecordBatch:
+        texts, codes = pa.array(statuses, pa.string()), self.statuses
+        is_uniform = len(codes) and codes.min() == codes.max()
         columns = [
             pa.array(self.probabilities, from_pandas=True),
-            pa.array(statuses, pa.string()).take(self.statuses),
+            pa.repeat(texts[codes[0]], len(codes)) if is_uniform else texts.take(codes),
             pa.array(self.model_times, pa.timestamp("us", "UTC"), mask=self.model_times == NEVER),
         ]
         names = batch.schema.names
@@ -99,15 +100,11 @@ class Served:
         times = self.model_times.tolist()
         moments = {time: None if time == NEVER else to_datetime(time) for time in set(times)}
         columns = self.probabilities.tolist(), self.statuses.tolist(), times
-        results = [
-            {
-                **row,
-                "probability": None if probability != probability else probability,
-                "calibration_status": STATUSES[status],
-                "model_time": moments[time],
-            }
-            for row, probability, status, time in zip(rows, *columns, strict=True)
-        ]
+        results: list[dict[str, Any]] = list(map(dict, rows))
+        for row, probability, status, time in zip(results, *columns, strict=True):
+            row[PROBABILITY] = None if probability != probability else probability
+            row[STATUS] = STATUSES[status]
+            row[MODEL_TIME] = moments[time]
         if sum(map(len, results)) < sum(map(len, rows)) + len(ADDED) * len(rows):  # a name clashed
             return self.onto_dicts(
                 [{displaced(name, row): row[name] for name in row} for row in rows]

@@ -1,5 +1,7 @@
 """`Calibrate` beyond the conformance suite: kinds of element, lateness, and its state."""
 
+import gc
+import logging
 import typing
 from collections import Counter
 from typing import NamedTuple
@@ -17,7 +19,7 @@ from runners import BUNDLE_BASED, FN_API, Runner, script_of
 from streams import WINDOW, assert_as_expected, expected, make_rows, shuffled, window_of
 
 import fdstream
-from fdstream.beam import Calibrate, PublishModels, parcels
+from fdstream.beam import Calibrate, PublishModels, parcels, shelf
 from fdstream.beam.plan import Plan
 from fdstream.beam.route import CELLS, RouteScores
 from fdstream.engine.reading import Reader
@@ -54,17 +56,42 @@ def outputs(**settings):
     return build
 
 
-def test_arrow_batches_stay_batches(batch, monkeypatch):
+@pytest.mark.parametrize(("options", "largest"), [(FN_API, 170), (BUNDLE_BASED, 50)])
+def test_arrow_batches_stay_batches(options, largest, monkeypatch, tmp_path):
+    batch = Runner(options, tmp_path)
     monkeypatch.setattr(parcels, "_MOST_BYTES", 4000)
     rows = make_rows(keys=("a", "b"))
     table = pa.Table.from_pylist([*shuffled(rows), {**rows[0], "score": None}])
     table = table.set_column(4, "key", table["key"].cast(pa.string_view()))
     found = batch.run(untimed([table[:500], *table[500:].to_batches(170)]), outputs(key="key"))
-    assert max(map(len, found["scores"])) < 50
+    assert max(map(len, found["scores"])) < largest
     assert_as_expected(
         pa.Table.from_batches(found["scores"]).to_pylist(), expected(rows, keyed=True)
     )
     assert [letter["row"]["score"] for letter in found["rejected"]] == [None]
+
+
+@pytest.mark.parametrize("option", ["--direct_num_workers=3", "--direct_runner_bundle_repeat=1"])
+def test_the_options_of_the_in_process_runner_change_nothing(option, tmp_path):
+    rows = make_rows(keys=("a", "b"))
+    found = Runner([*FN_API, option], tmp_path).run(script_of(rows), outputs(key="key"))
+    once = {row["id"]: row for row in found["scores"]}  # a repeated bundle is also kept twice
+    assert_as_expected(list(once.values()), expected(rows, keyed=True))
+
+
+def test_no_row_is_held_after_a_run_or_its_failure(batch, caplog):
+    caplog.set_level(logging.CRITICAL)  # a captured error would keep its pipeline alive
+
+    def held():
+        return sum(map(len, shelf._SHELVES.values()))
+
+    with batch.pipeline() as pipeline:
+        _ = pipeline | beam.Create(make_rows()) | Calibrate(window=WINDOW)
+    assert not held()
+    with pytest.raises(Exception, match="no column 'y'"):
+        batch.run(untimed(make_rows()), outputs(label="y"))
+    gc.collect()
+    assert not held()
 
 
 def test_schema_rows_keep_their_schema(batch):

@@ -71,3 +71,17 @@ def test_a_fixed_model_keeps_the_rows_windows(runner, tmp_path):
     for row, start in found["out"]:
         assert row["probability"] == model.predict(row["score"])
         assert 0 <= row["timestamp"] - start < 20
+
+
+@pytest.mark.parametrize("stage", ["apply", "statistics"])
+def test_a_wrong_column_fails_a_bounded_job(stage, tmp_path):
+    rows = make_rows(200)
+    model = fdstream.fit(*columns(rows))
+    transform = ApplyModel(model, score="p") if stage == "apply" else WindowStatistics(score="p")
+
+    def build(p):
+        _ = p | beam.WindowInto(beam.window.FixedWindows(20)) | transform
+        return {}
+
+    with pytest.raises(Exception, match=r"no column 'p'.*score"):
+        Runner(FN_API, tmp_path).run(script_of(rows), build)
