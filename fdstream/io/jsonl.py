@@ -3,7 +3,8 @@
 import base64
 import json
 import math
-from collections.abc import Mapping
+import secrets
+from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
@@ -14,6 +15,9 @@ import numpy as np
 from fdstream.durations import to_datetime
 from fdstream.values import to_text
 
+FENCE = secrets.randbits(62)
+"""Stands between rows that go through `json` as one array. No row can know this number."""
+
 
 def encode(row: Mapping[str, Any]) -> bytes:
     """One JSON object in UTF-8, with no line ending. Times are ISO, bytes base64, and NaN null.
@@ -22,6 +26,15 @@ def encode(row: Mapping[str, Any]) -> bytes:
     b'{"on":"2026-03-01","values":[1.0,null]}'
     """
     return encode_value(row)
+
+
+def encode_all(rows: Sequence[Mapping[str, Any]]) -> list[bytes]:
+    """`encode` of each row, in one call to the encoder."""
+    if not rows:
+        return []
+    fenced: list[Any] = [FENCE] * (2 * len(rows) - 1)
+    fenced[::2] = rows
+    return encode_value(fenced)[1:-1].split(b",%d," % FENCE)
 
 
 def encode_value(value: Any) -> bytes:

@@ -22,7 +22,7 @@ from fdstream.durations import DAY, SECOND
 from fdstream.errors import InputError
 from fdstream.io import kafka_clock
 from fdstream.io.addresses import KafkaAddress
-from fdstream.io.jsonl import encode
+from fdstream.io.jsonl import encode_all
 from fdstream.io.messages import MOST_MESSAGES, Polled, Sink, Source, decode_all, saved, wall_clock
 
 CONNECT_SECONDS = 10.0
@@ -194,7 +194,7 @@ class KafkaSink(Sink):
 
     def write(self, rows: Sequence[Mapping[str, Any]]) -> None:
         with _reported(self._address):
-            for payload in map(encode, rows):
+            for payload in encode_all(rows):
                 self._produce(payload)
             self._producer.poll(0)
             self._raise_failure()

@@ -1,5 +1,6 @@
 """What every live source and sink has in common. A message is one JSON object in UTF-8."""
 
+import json
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,7 @@ import numpy as np
 
 from fdstream.arrays import Ints
 from fdstream.errors import InputError
+from fdstream.io.jsonl import FENCE
 from fdstream.rows.json_lines import to_object
 
 Row = dict[str, Any]
@@ -77,6 +79,8 @@ def decode(payload: bytes) -> Row | str:
 
 
 def decode_all(payloads: Sequence[bytes], times: Sequence[int] | None = None) -> Polled:
+    if (whole := _all_rows(payloads)) is not None:
+        return Polled(whole, None if times is None else np.array(times, np.int64))
     rows, kept, malformed = [], [], []
     for position, payload in enumerate(payloads):
         if isinstance(row := decode(payload), str):
@@ -85,6 +89,17 @@ def decode_all(payloads: Sequence[bytes], times: Sequence[int] | None = None) ->
             rows.append(row)
             kept.append(position)
     return Polled(rows, None if times is None else np.array(times, np.int64)[kept], malformed)
+
+
+def _all_rows(payloads: Sequence[bytes]) -> list[Row] | None:
+    """The rows, in one call to the decoder; None unless every message is exactly one object."""
+    try:
+        values = json.loads((b"[%s]" % (b",%d," % FENCE).join(payloads)).decode())
+    except (ValueError, RecursionError):
+        return None
+    rows: list[Row] = values[::2]
+    is_fenced = len(rows) == len(payloads) and values[1::2] == [FENCE] * (len(rows) - 1)
+    return rows if is_fenced and set(map(type, rows)) <= {dict} else None
 
 
 def saved(position: Any, source: str, default: Any) -> Any:

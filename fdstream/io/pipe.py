@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fdstream.errors import InputError
-from fdstream.io.jsonl import encode
+from fdstream.io.jsonl import encode_all
 from fdstream.io.messages import Polled, Sink, Source, decode_all
 
 _BLOCK = 2**20  # bytes in one poll: about MOST_MESSAGES ordinary rows
@@ -32,7 +32,7 @@ class PipeSource(Source):
         whole = len(self._unfinished) if ended else self._unfinished.rfind(b"\n") + 1
         lines = bytes(self._unfinished[:whole]).splitlines()
         del self._unfinished[:whole]
-        polled = decode_all([line for line in lines if line.strip()])
+        polled = decode_all(list(filter(bytes.strip, lines)))
         return replace(polled, caught_up=caught_up, ended=ended)
 
     def _is_readable(self, timeout: float) -> bool:
@@ -58,7 +58,7 @@ class LineSink(Sink):
         return cls(descriptor)
 
     def write(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        unwritten = memoryview(b"".join([encode(row) + b"\n" for row in rows]))
+        unwritten = memoryview(b"\n".join([*encode_all(rows), b""]))
         while unwritten:
             unwritten = unwritten[os.write(self._descriptor, unwritten) :]
 

@@ -16,7 +16,7 @@ from google.cloud.pubsub_v1.subscriber.scheduler import ThreadScheduler
 from fdstream.durations import SECOND, from_datetime
 from fdstream.errors import InputError
 from fdstream.io.addresses import pubsub_path
-from fdstream.io.jsonl import encode
+from fdstream.io.jsonl import encode_all
 from fdstream.io.messages import MOST_MESSAGES, Polled, Sink, Source, decode_all, saved, wall_clock
 
 CONNECT_SECONDS = 10.0
@@ -124,7 +124,9 @@ class PubSubSink(Sink):
             _look_up(self._client.get_topic, topic=self._path)
 
     def write(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        self._unconfirmed.extend(self._client.publish(self._path, encode(row)) for row in rows)
+        self._unconfirmed.extend(
+            self._client.publish(self._path, data) for data in encode_all(rows)
+        )
         self._confirm(leaving=10 * MOST_MESSAGES)
 
     def flush(self) -> None:

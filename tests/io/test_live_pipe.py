@@ -5,6 +5,7 @@ import pytest
 
 from fdstream.errors import InputError
 from fdstream.io.addresses import KafkaAddress
+from fdstream.io.jsonl import encode, encode_all
 from fdstream.io.live import is_live, open_sink, open_source
 from fdstream.io.pipe import PipeSource
 
@@ -77,3 +78,26 @@ def test_a_kafka_address_keeps_its_password_out_of_messages():
     address = KafkaAddress.parse("kafka://localhost:1/t?sasl.password=a%26b+c=")
     assert address.options == {"sasl.password": "a&b+c="}
     assert "a&b" not in f"{address} {address!r}"
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [b'{"a": [{}', b"{}]}"],
+        [b'{"a": 1}, {"b": [{}', b"{}]}"],
+        [b'{"a": "', b'"}'],
+        [b"{}, 0, {}"],
+    ],
+)
+def test_broken_lines_never_combine_into_rows(pipe, lines):
+    source, writer = pipe
+    writer.write(b"\n".join([b'{"n": 1}', *lines, b'{"n": 2}\n']))
+    polled = source.poll(1)
+    assert polled.rows == [{"n": 1}, {"n": 2}]
+    assert [payload for payload, _ in polled.malformed] == lines
+
+
+@pytest.mark.parametrize("count", range(5))
+def test_many_rows_are_spelt_as_each_is_alone(count):
+    rows = [{"a": [{}, {}], "b": "},{"}, {}, {"c": float("nan"), 7: b"x"}, {"d": "\ud800\n"}]
+    assert encode_all(rows[:count]) == list(map(encode, rows[:count]))
