@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import Any, Self
 
 import numpy as np
@@ -24,10 +25,12 @@ class Names:
 
     def trimmed(self) -> "Names":
         """The same column without the names that no row has."""
-        if len(self.names) <= 1:
-            return self
-        used, codes = np.unique(self.codes, return_inverse=True)
-        return Names(codes.astype(np.int32), [self.names[code] for code in used.tolist()])
+        if len(self.codes) < len(self.names):
+            used, codes = np.unique(self.codes, return_inverse=True)
+        else:
+            occurs = np.bincount(self.codes, minlength=len(self.names)) > 0
+            used, codes = np.flatnonzero(occurs), (np.cumsum(occurs) - 1)[self.codes]
+        return Names(codes, [self.names[code] for code in used.tolist()])
 
     def recoded(self, known: dict[str, int]) -> NDArray[np.int32]:
         """The rows' codes in `known`, which gains the names that it lacks."""
@@ -40,11 +43,20 @@ class Names:
 
     @staticmethod
     def joined(parts: Sequence["Names"]) -> "Names":
-        if all(part.names is parts[0].names for part in parts):
-            return Names(np.concatenate([part.codes for part in parts]), parts[0].names)
-        known: dict[str, int] = {}
-        codes = np.concatenate([part.trimmed().recoded(known) for part in parts])
-        return Names(codes, list(known))
+        """The columns end to end, over one sorted list of distinct names."""
+        names = sorted(set(chain.from_iterable(part.names for part in parts)))
+        index = index_of(names)
+        codes = [positions(part.names, index)[part.codes] for part in parts]
+        return Names(np.concatenate(codes), names)
+
+
+def index_of(names: Sequence[str]) -> dict[str, int]:
+    return dict(zip(names, range(len(names)), strict=True))
+
+
+def positions(names: Sequence[str], index: dict[str, int]) -> Ints:
+    """Where each name is in `index`, or -1."""
+    return np.fromiter(map(index.get, names, repeat(-1)), np.int64, len(names))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,14 +103,15 @@ class Events:
         for name, first in parts[0].columns().items():
             pieces = [getattr(part, name) for part in parts]
             if all(piece is not None for piece in pieces):
-                is_text = isinstance(first, Names)
-                columns[name] = Names.joined(pieces) if is_text else np.concatenate(pieces)
+                columns[name] = (_joined_names if isinstance(first, Names) else np.concatenate)(
+                    pieces
+                )
         return cls(**columns)
 
     def to_fields(self) -> dict[str, Any]:
         """For `codec.pack`."""
         return {
-            name: vars(column.trimmed()) if isinstance(column, Names) else column
+            name: _stored(column) if isinstance(column, Names) else column
             for name, column in self.columns().items()
         }
 
@@ -109,3 +122,14 @@ class Events:
             for name, column in fields.items()
         }
         return cls(**columns)
+
+
+def _joined_names(parts: Sequence[Names]) -> Names:
+    if all(part.names is parts[0].names for part in parts):
+        return Names(np.concatenate([part.codes for part in parts]), parts[0].names)
+    return Names.joined([part.trimmed() for part in parts])
+
+
+def _stored(column: Names) -> dict[str, Any]:
+    column = column.trimmed()
+    return {"codes": column.codes.astype(np.int32), "names": column.names}

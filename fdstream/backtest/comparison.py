@@ -9,15 +9,16 @@ import numpy as np
 
 from fdstream.arrays import Floats, Ints
 from fdstream.backtest.interval import excess_interval
+from fdstream.backtest.labelled import Labelled
 from fdstream.backtest.peers import Bins, Isotonic, Peer, Platt, as_log_odds
 from fdstream.backtest.result import Evaluation, Method
-from fdstream.backtest.sample import Sample
 from fdstream.backtest.trials import Backtest, CrossValidation
 from fdstream.engine.table import batches_of, column_names
 from fdstream.errors import InputError
 from fdstream.monitor.auc import auc_of
-from fdstream.monitor.reading import Batches, Reader, timed_if_possible
+from fdstream.monitor.reading import EventReader, timed_if_possible
 from fdstream.monitor.totals import Totals, row_losses, undo_sampling
+from fdstream.rows.settling import Batches
 from fdstream.settings import Settings
 from fdstream.sketch import ScoreSketch
 
@@ -35,13 +36,13 @@ def evaluate(table: Any, **settings: Any) -> Evaluation:
 def compare(batches: Batches, settings: Settings) -> Evaluation:
     """`evaluate` for any input whose columns `batches(names)` reads."""
     _refuse_unusable(settings)
-    reader = Reader(batches, settings)
-    sample = Sample.read(reader)
-    trial = Backtest(sample, settings) if settings.timestamp else CrossValidation(sample)
+    reader = EventReader(batches, settings)
+    labelled = Labelled.read(reader)
+    trial = Backtest(labelled, settings) if settings.timestamp else CrossValidation(labelled)
 
     default = _Entry(_describe_default(settings), trial.fdstream(settings))
-    scores, member = _single_score(sample, settings)
-    judge = _Judge(sample, settings, ~np.isnan(default.probabilities + scores))
+    scores, member = _single_score(labelled, settings)
+    judge = _Judge(labelled, settings, ~np.isnan(default.probabilities + scores))
     paper = replace(settings, energy="rank", half_life=None, ensemble="fidel", segment=None)
     entries = {}
     if np.nanmin(scores) >= 0 and np.nanmax(scores) <= 1:
@@ -72,10 +73,10 @@ class _Entry:
 class _Judge:
     """Holds the labels and weights of the real traffic, and the rows that can be judged."""
 
-    def __init__(self, sample: Sample, settings: Settings, usable: Any) -> None:
-        self.sample = sample
+    def __init__(self, labelled: Labelled, settings: Settings, usable: Any) -> None:
+        self.labelled = labelled
         self.labels, self.weights = undo_sampling(
-            sample.labels, sample.weights, settings.negative_sample_rate
+            labelled.labels, labelled.weights, settings.negative_sample_rate
         )
         self._rows = np.flatnonzero(usable)
         self._require_rows(self._rows)
@@ -118,7 +119,7 @@ class _Judge:
     def _require_rows(self, rows: Ints) -> Ints:
         if not len(rows):
             raise InputError(
-                f"none of the {len(self.sample):,} labelled rows got a probability: a key needs "
+                f"none of the {len(self.labelled):,} labelled rows got a probability: a key needs "
                 "100 labelled rows, with 5 of each class, known before a row's window starts. Give "
                 "more rows, a shorter window, or timestamp none to cross-validate"
             )
@@ -134,7 +135,7 @@ def _peer_entries(
     """The peer on each form of the score, with each length of memory; every key on its own."""
     for name, scores in forms.items():
         results = {memory: np.full(len(scores), np.nan) for memory in trial.memories}
-        for rows in judge.sample.rows_by_key:
+        for rows in judge.labelled.rows_by_key:
             if len(rows := rows[~np.isnan(scores[rows])]):
                 bins = Bins(scores[rows], judge.labels[rows], judge.weights[rows])
                 for memory, probabilities in results.items():
@@ -143,19 +144,19 @@ def _peer_entries(
             yield _Entry(f"on {name}, {trial.describe(memory)}", probabilities)
 
 
-def _single_score(sample: Sample, settings: Settings) -> tuple[Floats, str]:
+def _single_score(labelled: Labelled, settings: Settings) -> tuple[Floats, str]:
     """The score for methods that take only one, and its name: of an ensemble, the best member."""
-    if sample.scores.ndim == 1:
-        return sample.scores, "the score"
+    if labelled.scores.ndim == 1:
+        return labelled.scores, "the score"
 
     def separation(member: int) -> float:
-        sketch, rows = ScoreSketch(), ~np.isnan(sample.scores[:, member])
-        sketch.add(sample.scores[rows, member], sample.labels[rows], sample.weights[rows])
+        sketch, rows = ScoreSketch(), ~np.isnan(labelled.scores[:, member])
+        sketch.add(labelled.scores[rows, member], labelled.labels[rows], labelled.weights[rows])
         auc = auc_of(sketch)
         return abs(auc.value - 0.5) if auc else -1.0
 
     best = max(range(len(settings.scores)), key=separation)
-    return sample.scores[:, best], f"{settings.scores[best]} (the member with the best AUC)"
+    return labelled.scores[:, best], f"{settings.scores[best]} (the member with the best AUC)"
 
 
 def _describe_default(settings: Settings) -> str:

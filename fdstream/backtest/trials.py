@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from fdstream.arrays import Floats, Ints
 from fdstream.backtest.interval import blocks_of_time
+from fdstream.backtest.labelled import Labelled, groups_of
 from fdstream.backtest.peers import Bins, Peer
-from fdstream.backtest.sample import Sample, groups_of
 from fdstream.calibrator import Calibrator
 from fdstream.durations import format_duration
 from fdstream.engine.table import calibrate
@@ -24,14 +24,14 @@ _FEWEST_REMEMBERED_ROWS = 50  # a shorter memory could not win, so it is not wor
 class Backtest:
     """Each window is predicted from the labels that were known before it started."""
 
-    def __init__(self, sample: Sample, settings: Settings) -> None:
-        self._sample = sample
-        self._windows = sample.time // settings.window_us
-        self._label_windows = sample.label_time // settings.window_us
+    def __init__(self, labelled: Labelled, settings: Settings) -> None:
+        self._labelled = labelled
+        self._windows = labelled.time // settings.window_us
+        self._label_windows = labelled.label_time // settings.window_us
         start, end = settings.ignored_us or (0, 0)
-        self._teaches = (sample.label_time < start) | (sample.label_time >= end)
-        lessons = [len(np.unique(self._label_windows[rows])) for rows in sample.rows_by_key]
-        shortest = _FEWEST_REMEMBERED_ROWS * sum(lessons) / len(sample)
+        self._teaches = (labelled.label_time < start) | (labelled.label_time >= end)
+        lessons = [len(np.unique(self._label_windows[rows])) for rows in labelled.rows_by_key]
+        shortest = _FEWEST_REMEMBERED_ROWS * sum(lessons) / len(labelled)
         self.memories = (None, *(n for n in _MEMORIES if shortest <= n < max(lessons)))
         """The numbers of latest label-bearing windows that a peer is tried with; None is all."""
         delay = f"{format_duration(settings.delay_us)} after their scores"
@@ -45,7 +45,7 @@ class Backtest:
 
     def fdstream(self, settings: Settings) -> Floats:
         """The probabilities from `fdstream.calibrate`; NaN while it is cold."""
-        table, settings = self._sample.as_input(settings)
+        table, settings = self._labelled.as_input(settings)
         arguments = asdict(replace(settings, cold="null"))
         del arguments["separate_labels"]  # calibrate tells that from its own arguments
         output: pa.Table = calibrate(table, **arguments)
@@ -86,33 +86,33 @@ class CrossValidation:
     memories: tuple[int | None, ...] = (None,)
     description = f"No time column, so {_FOLDS}-fold cross-validation."
 
-    def __init__(self, sample: Sample) -> None:
-        self._sample = sample
+    def __init__(self, labelled: Labelled) -> None:
+        self._labelled = labelled
         # Dealing out shuffled rows by key and label gives each fold its share of both.
-        shuffled = np.random.default_rng(0).random(len(sample))
-        order = np.lexsort((shuffled, sample.labels, sample.keys.codes))
-        self._folds = np.empty(len(sample), np.int64)
-        self._folds[order] = np.arange(len(sample)) % _FOLDS
+        shuffled = np.random.default_rng(0).random(len(labelled))
+        order = np.lexsort((shuffled, labelled.labels, labelled.keys.codes))
+        self._folds = np.empty(len(labelled), np.int64)
+        self._folds[order] = np.arange(len(labelled)) % _FOLDS
 
     def blocks(self, rows: Ints) -> Ints:
         return np.arange(len(rows))
 
     def fdstream(self, settings: Settings) -> Floats:
-        sample = self._sample
-        probabilities = np.full(len(sample), np.nan)
-        segments = sample.segments if settings.segment else None
-        for rows in sample.rows_by_key:
+        labelled = self._labelled
+        probabilities = np.full(len(labelled), np.nan)
+        segments = labelled.segments if settings.segment else None
+        for rows in labelled.rows_by_key:
             for train, test in self._splits(rows):
                 train, test = rows[train], rows[test]
                 calibrator = Calibrator.from_settings(settings)
                 calibrator.update(
-                    sample.scores[train],
-                    sample.labels[train],
-                    sample.weights[train],
+                    labelled.scores[train],
+                    labelled.labels[train],
+                    labelled.weights[train],
                     segments and segments[train],
                 )
                 probabilities[test] = calibrator.predict(
-                    sample.scores[test], segments and segments[test]
+                    labelled.scores[test], segments and segments[test]
                 )
         return probabilities
 

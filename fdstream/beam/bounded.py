@@ -7,9 +7,9 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import TaggedOutput
 
-from fdstream.beam.buckets import STATE
 from fdstream.beam.census import Census
 from fdstream.beam.elements import address, parts_of, report, stamped
+from fdstream.beam.joining import STATE
 from fdstream.beam.learner import ANSWERS, CHANGES, encode_change
 from fdstream.beam.messages import COLD, EXPIRED, PARCEL, Answer, Note
 from fdstream.beam.parcels import Scored
@@ -17,7 +17,7 @@ from fdstream.beam.plan import Plan
 from fdstream.engine import rules
 from fdstream.engine.compatibility import shape_of
 from fdstream.engine.join import Join
-from fdstream.engine.save import Save
+from fdstream.engine.save import Save, read_to
 from fdstream.summary import Summary
 
 
@@ -74,16 +74,13 @@ def assemble_save(
     """The state of the keys and ids that the input had, and of the rest as the warm start had."""
     earlier, settings = plan.save, plan.settings
     by_key = {entry[0]: entry for entry in [*(earlier.keys if earlier else ()), *keys]}
-    read_to = dict(earlier.read_to) if earlier else {}
-    for name, census in censuses.items():
-        read_to[name] = max(census.as_of, read_to.get(name, rules.NEVER))
     join = Join(settings)
     for data in joins:
         join.absorb(Join.from_bytes(data, settings))
     return Save(
         shape=shape_of(settings),
         as_of=max(censuses["scores"].as_of, plan.warm_start_clock),
-        read_to=read_to,
+        read_to=read_to(earlier, {name: census.as_of for name, census in censuses.items()}),
         ignored=settings.ignored_us,
         keys=list(by_key.values()),
         join=join.to_bytes() if settings.id else None,

@@ -18,7 +18,7 @@ from fdstream.engine import rules
 SCORED = "scored"
 
 
-class Cells(Machine):
+class LiveCells(Machine):
     outputs = {SCORED: Scored}  # noqa: RUF012
     uses_holds = False
 

@@ -48,7 +48,7 @@ class _Front:
     """By window, the event time for the answer that its shards have yet to get."""
 
 
-class Learner(Machine):
+class LiveLearner(Machine):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self.outputs = {ANSWERS: Message, CHANGES: Message}

@@ -16,10 +16,9 @@ from fdstream.beam.plan import Plan
 from fdstream.durations import from_datetime
 from fdstream.engine import rules
 from fdstream.engine.scorekeeper import Scorekeeper
-from fdstream.monitor import Tally, Totals
+from fdstream.monitor import Tally
 
 JUDGED = "judged"
-Judged = tuple[dict[str, Any], Totals]
 
 
 def _take_in(keeper: Scorekeeper, messages: Iterable[bytes]) -> None:

@@ -13,11 +13,11 @@ from apache_beam.transforms.window import GlobalWindows, TimestampCombiner
 
 from fdstream.beam import route
 from fdstream.beam.bounded import BoundedLearner, assemble_save, serve_cell
-from fdstream.beam.buckets import JOINED, STATE, BoundedBucket, LiveBuckets, decode_joined
-from fdstream.beam.cells import SCORED, Cells
+from fdstream.beam.cells import SCORED, LiveCells
 from fdstream.beam.elements import Message, address, split
 from fdstream.beam.guard import guard_settings
-from fdstream.beam.learner import ANSWERS, CHANGES, Learner
+from fdstream.beam.joining import JOINED, STATE, BoundedBucket, LiveBuckets, decode_joined
+from fdstream.beam.learner import ANSWERS, CHANGES, LiveLearner
 from fdstream.beam.machine import run_machine
 from fdstream.beam.pack import pack
 from fdstream.beam.plan import Plan
@@ -58,7 +58,7 @@ class Topology:
         notes = self._notes(routed, "", for_metrics=False)
         if plan.live:
             guard_settings(parcels, plan)
-            self._learned = run_machine(notes, "Learn", Learner(plan))
+            self._learned = run_machine(notes, "Learn", LiveLearner(plan))
         else:
             learn = beam.ParDo(BoundedLearner(plan), self._censuses["scores"])
             grouped = notes | "GroupLessons" >> _group()
@@ -68,7 +68,7 @@ class Topology:
 
         cells = routed.take(CELLS, "Cells", self._learned[ANSWERS])
         if plan.live:
-            self.scored = run_machine(cells, "Serve", Cells(plan))[SCORED]
+            self.scored = run_machine(cells, "Serve", LiveCells(plan))[SCORED]
         else:
             serve = beam.FlatMap(serve_cell, plan)
             self.scored = cells | "GroupCells" >> _group() | "Serve" >> serve

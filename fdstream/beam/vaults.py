@@ -41,8 +41,7 @@ class Vaults(Machine, Generic[E]):
         yield TaggedOutput(NOTES, (address(parts_of(step.key)[0]), self._merged_inbox(step)))
 
     def _merged_inbox(self, step: Step) -> bytes:
-        agenda: Agenda[E] = Agenda()
-        for message in step.take_inbox():
-            for lesson in Note[E].from_bytes(message).lessons(self._evidence):
-                agenda.add(lesson)
-        return Note[E](encoded_lessons=[lesson.to_fields() for lesson in agenda]).to_bytes()
+        notes = map(Note[E].from_bytes, step.take_inbox())
+        lessons = (lesson for note in notes for lesson in note.encoded_lessons)
+        merged = Agenda.from_fields(lessons, self._evidence)
+        return Note[E](encoded_lessons=merged.to_fields()).to_bytes()

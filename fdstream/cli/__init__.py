@@ -1,6 +1,8 @@
 """The `fdstream` command. Each subcommand imports what it needs only when it runs."""
 
 import argparse
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -20,6 +22,7 @@ _COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand, and give the exit code."""
+    atexit.register(gc.freeze)  # Python's last collection would take a fifth of a short run
     parser = argparse.ArgumentParser(
         prog="fdstream", description="Turn a classifier's scores into calibrated probabilities."
     )

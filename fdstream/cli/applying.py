@@ -17,6 +17,7 @@ from fdstream.engine.fixed import ModelOfKey, fixed_reader, serve_fixed
 from fdstream.engine.results import Results, all_rejected
 from fdstream.errors import InputError
 from fdstream.io import storage
+from fdstream.io.ahead import one_ahead
 from fdstream.io.files import FileOptions, Files
 from fdstream.io.output import Output, open_output
 from fdstream.io.paths import identity
@@ -38,7 +39,7 @@ def apply_to_files(job: Job, options: FileOptions, args: argparse.Namespace) -> 
     with ExitStack() as stack, Progress(job.quiet) as progress:
         rejected = Aside(job.rejected or beside(output, "rejected"), files, stack)
         writer = stack.enter_context(open_output(job.output, files, options, reader.settings))
-        for batch in files.batches(progress=progress.bytes("scoring", files.size)):
+        for batch in one_ahead(files.batches(progress=progress.bytes("scoring", files.size))):
             parsed, results = reader.read(batch), Results(BytesIO())
             served = serve_fixed(models, parsed.events, reader.settings)
             results.add(np.arange(len(batch)) if parsed.kept is None else parsed.kept, served)

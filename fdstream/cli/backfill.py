@@ -3,9 +3,10 @@
 import tempfile
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import IO
 
+from fdstream.cli.inputs import open_input
 from fdstream.cli.job import Job
 from fdstream.cli.keeping import Keeper
 from fdstream.cli.progress import Progress
@@ -18,20 +19,14 @@ from fdstream.engine.reading import Reader
 from fdstream.engine.results import all_rejected, numbered, rejected_rows
 from fdstream.engine.save import Save
 from fdstream.errors import InputError
-from fdstream.io.files import FileOptions, Files
+from fdstream.io.ahead import one_ahead
+from fdstream.io.files import FileOptions
 from fdstream.io.output import Output, open_output
 from fdstream.settings import Settings
 
 
-def open_input(paths: list[str], reader: Reader, options: FileOptions) -> tuple[Files, Reader]:
-    """The files, checked to have the reader's columns, and the reader once it knows their times."""
-    files = Files(paths, options)
-    files.require(reader.columns)
-    return files, reader.settled(files.batches)
-
-
 def run_backfill(job: Job, settings: Settings, options: FileOptions) -> None:
-    files, reader = open_input(list(job.input), Reader.of_scores(settings), options)
+    files, reader = open_input(job, Reader.of_scores(settings), options)
     output, keeper = Output(job.output, files, options), Keeper(job, live=False)
     with ExitStack() as stack, Progress(job.quiet) as progress:
         rejected = Aside(job.rejected or beside(output, "rejected"), files, stack)
@@ -41,7 +36,8 @@ def run_backfill(job: Job, settings: Settings, options: FileOptions) -> None:
         backfill = Backfill(engine, keeper.save, lambda: _scratch(stack))
         outcome = Outcome(engine.counts, backfill.results.reasons, engine.totals)
 
-        for batch in files.batches(reader.columns, progress.bytes("reading", files.size)):
+        batches = files.batches(reader.columns, progress.bytes("reading", files.size))
+        for batch in one_ahead(batches):
             backfill.add_scores(reader, batch)
         if backfill.rows and not backfill.valid_rows:
             raise all_rejected("row", outcome.reasons, files.columns)
@@ -60,7 +56,8 @@ def run_backfill(job: Job, settings: Settings, options: FileOptions) -> None:
         engine.finish()
 
         batches = files.batches(progress=progress.bytes("writing", files.size))
-        for calibrated in backfill.results.onto(numbered(batches)):
+        calibrated_batches = one_ahead(backfill.results.onto(numbered(batches)))
+        for calibrated in stack.enter_context(closing(calibrated_batches)):  # before the scratch
             write_calibrated(calibrated, writer, rejected)
 
     if final is not None:  # only now, so that a failed run can simply be repeated
@@ -85,8 +82,7 @@ def _read_labels(
     outcome: Outcome,
     stack: ExitStack,
 ) -> None:
-    files, reader = open_input(list(job.labels or ()), Reader.of_labels(engine.settings), options)
-    Output(job.output, files)  # refuses to overwrite the labels
+    files, reader = open_input(job, Reader.of_labels(engine.settings), options)
     aside = Aside(beside(output, "rejected-labels"), files, stack)
     reasons: Counter[str] = Counter()
     rows = 0

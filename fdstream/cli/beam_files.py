@@ -15,14 +15,16 @@ import apache_beam as beam
 from fdstream import codec
 from fdstream.beam.files import ReadFiles, write_rejected, write_rows
 from fdstream.cli import on_beam
-from fdstream.cli.backfill import open_input
+from fdstream.cli.inputs import open_input
 from fdstream.cli.job import Job
+from fdstream.cli.keeping import save_last_model
 from fdstream.cli.summary import Outcome, print_summary
 from fdstream.cli.writing import MetricsFile, beside
 from fdstream.engine import rules
 from fdstream.engine.reading import Reader
 from fdstream.engine.results import all_rejected
 from fdstream.engine.save import Save
+from fdstream.engine.serving import STATUSES
 from fdstream.errors import InputError
 from fdstream.io import storage
 from fdstream.io.files import FileOptions
@@ -34,14 +36,13 @@ from fdstream.settings import Settings
 
 
 def run_files(job: Job, settings: Settings, options: FileOptions, args: argparse.Namespace) -> None:
-    files, reader = open_input(list(job.input), Reader.of_scores(settings), options)
+    files, reader = open_input(job, Reader.of_scores(settings), options)
     settings, output = reader.settings, Output(job.output, files, options, reader.settings)
     _ = output.types  # once here, rather than on every worker
     pipeline = on_beam.new_pipeline(args.runner, args.beam_options)
     labels = label_files = None
     if job.labels:
-        label_files, of_labels = open_input(list(job.labels), Reader.of_labels(settings), options)
-        Output(job.output, label_files)  # refuses to overwrite the labels
+        label_files, of_labels = open_input(job, Reader.of_labels(settings), options)
         settings = replace(settings, time_format=of_labels.settings.time_format)
         columns = of_labels.with_probabilities(label_files.has("probability")).columns
         labels = pipeline | "ReadLabels" >> ReadFiles(label_files, columns)
@@ -124,19 +125,16 @@ def _outcome(counts: Counter[str], back: _Returns) -> Outcome:
     outcome = Outcome(counts, totals=Totals.from_bytes(totals))
     for name, count in codec.unpack("counts", counted)["all"]:
         # These are exact, where a runner's counters may count a retried bundle twice.
-        (outcome.counts if name.startswith("rows_") and " " not in name else outcome.reasons)[
-            name
-        ] = count
+        is_status = name.removeprefix("rows_") in STATUSES
+        (outcome.counts if is_status else outcome.reasons)[name] = count
     return outcome
 
 
 def _keep(job: Job, back: _Returns, outcome: Outcome) -> None:
     if job.state and (data := back.take("Save")) and Save.from_bytes(data).as_of != rules.NEVER:
         write_save(job.state, Save.from_bytes(data))
-    if job.save_model and (data := back.take("Model")):
-        storage.write_atomically(job.save_model, Model.from_bytes(data).to_json().encode())
-    elif job.save_model:
-        outcome.notes.append(f"No model was fitted, so {job.save_model} was not written")
+    data = back.take("Model")
+    outcome.notes += save_last_model(job, Model.from_bytes(data) if data else None)
 
 
 def _write_metrics(rows: Iterable[dict[str, Any]], path: str) -> None:

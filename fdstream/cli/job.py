@@ -34,16 +34,20 @@ class Job:
 
     def __post_init__(self) -> None:
         _ = self.save_seconds
-        written = [self.output, self.rejected, self.metrics, self.report, self.save_model]
-        places = [_place(path) for path in written if path]
+        places = list(map(_place, self.written))
         read = {_place(path) for path in (*self.input, *(self.labels or ())) if path != "-"}
         if self.warm_start:
             read.add(_place(self.warm_start))
-        for path, place in zip(filter(None, written), places, strict=True):
+        for path, place in zip(self.written, places, strict=True):
             if place in read:
                 raise InputError(f"the output {path} is also an input; write to another path")
             if places.count(place) > 1:
                 raise InputError(f"{path} is named for two outputs; give each its own")
+
+    @property
+    def written(self) -> list[str]:
+        paths = self.output, self.rejected, self.metrics, self.report, self.save_model
+        return [path for path in paths if path]
 
     @property
     def save_seconds(self) -> float:

@@ -1,4 +1,4 @@
-"""What a run in this process keeps of its learning: models and saved state."""
+"""What a run keeps of its learning: models and saved state."""
 
 import time
 from collections.abc import Callable
@@ -15,6 +15,16 @@ from fdstream.model import Model
 def starting_point(job: Job) -> str | None:
     """The save that this run continues from."""
     return job.warm_start or (job.state and latest_save(job.state)) or None
+
+
+def save_last_model(job: Job, model: Model | None) -> list[str]:
+    """Write `--save-model`, if it was asked for, and give notes for the summary."""
+    if not job.save_model:
+        return []
+    if model is None:
+        return [f"No model was fitted, so {job.save_model} was not written"]
+    storage.write_atomically(job.save_model, model.to_json().encode())
+    return []
 
 
 class Keeper:
@@ -47,8 +57,4 @@ class Keeper:
         if job.models and not self._live:
             for model in self._latest.values():
                 publish(job.models, model)
-        if job.save_model and not self._latest:
-            return [f"No model was fitted, so {job.save_model} was not written"]
-        if job.save_model:
-            storage.write_atomically(job.save_model, self._latest[None].to_json().encode())
-        return []
+        return save_last_model(job, self._latest.get(None))

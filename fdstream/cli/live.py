@@ -9,8 +9,8 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
-from fdstream.cli.backfill import open_input
 from fdstream.cli.following import Followed
+from fdstream.cli.inputs import open_input
 from fdstream.cli.job import Job
 from fdstream.cli.keeping import Keeper
 from fdstream.cli.summary import Outcome, print_summary
@@ -18,7 +18,7 @@ from fdstream.engine import rules
 from fdstream.engine.live import WaitingRoom
 from fdstream.engine.process import Engine
 from fdstream.engine.reading import Reader
-from fdstream.engine.save import Overlap, Save
+from fdstream.engine.save import Overlap, Save, read_to
 from fdstream.errors import InputError
 from fdstream.events import Events
 from fdstream.io.jsonl import encode
@@ -78,13 +78,13 @@ class _LiveJob:
             self._room.add(
                 json.loads(waiting["rows"])["rows"], Events.from_fields(waiting["events"])
             )
-        self._read_to = dict(save.read_to) if save else {}
+        self._read_to: dict[str, int] = {}
         self._scores = self._follow(job.input[0], Reader.of_scores(settings), options)
         self._labels = None
         if job.labels and is_live(job.labels[0]):
             self._labels = self._follow(job.labels[0], Reader.of_labels(settings), options)
         elif job.labels:
-            self._read_label_files(list(job.labels), options)
+            self._read_label_files(options)
         self._committed = time.monotonic()
 
     @property
@@ -159,14 +159,13 @@ class _LiveJob:
         followed = {"scores": self._scores} | ({"labels": self._labels} if self._labels else {})
         live = {name: stream.to_fields() for name, stream in followed.items()}
         for name, stream in followed.items():
-            read = max(stream.watermark - self._settings.lag_us, rules.NEVER)
-            self._read_to[name] = max(read, self._read_to.get(name, read))
+            self._read_to[name] = max(stream.watermark - self._settings.lag_us, rules.NEVER)
         if waiting := self._room.contents():
             live["waiting"] = {
                 "rows": encode({"rows": waiting[0]}),
                 "events": waiting[1].to_fields(),
             }
-        return self._engine.save(self._read_to, live=live)
+        return self._engine.save(read_to(self._keeper.save, self._read_to), live=live)
 
     def _commit(self) -> None:
         for sink in self._sinks:
@@ -189,8 +188,8 @@ class _LiveJob:
         self._stack.callback(followed.source.close)
         return followed
 
-    def _read_label_files(self, paths: list[str], options: FileOptions) -> None:
-        files, reader = open_input(paths, Reader.of_labels(self._settings), options)
+    def _read_label_files(self, options: FileOptions) -> None:
+        files, reader = open_input(self._job, Reader.of_labels(self._settings), options)
         overlap = Overlap(self._keeper.save, "labels")
         for batch in files.batches(reader.columns):
             parsed = reader.read(batch)

@@ -1,11 +1,11 @@
 """Lessons that wait for their window to close."""
 
-from collections.abc import Iterator
-from typing import Generic
+from collections.abc import Iterable, Iterator
+from typing import Any, Generic
 
 from sortedcontainers import SortedDict
 
-from fdstream.engine.lessons import E, Kind, Lesson
+from fdstream.engine.lessons import E, Kind, Lesson, lesson_from_fields
 
 # Merging in one go is cheaper than one by one, but what waits to be merged must stay bounded.
 _MOST_PIECES = 32
@@ -34,13 +34,19 @@ class Agenda(Generic[E]):
         while (window := self.first) is not None and window < end:
             yield window, self._pop(window)
 
-    def pop_from(self, start: int) -> list[Lesson[E]]:
-        windows = list(self._windows.irange(minimum=start))
-        return [lesson for window in windows for lesson in self._pop(window)]
-
     def __iter__(self) -> Iterator[Lesson[E]]:
         for slots in self._windows.values():
             yield from map(_merged, slots.values())
+
+    def to_fields(self) -> list[list[Any]]:
+        return [lesson.to_fields() for lesson in self]
+
+    @classmethod
+    def from_fields(cls, fields: Iterable[list[Any]], evidence: type[E]) -> "Agenda[E]":
+        agenda: Agenda[E] = Agenda()
+        for lesson in fields:
+            agenda.add(lesson_from_fields(lesson, evidence))
+        return agenda
 
     def _pop(self, window: int) -> list[Lesson[E]]:
         slots = self._windows.pop(window)

@@ -16,7 +16,7 @@ from fdstream.engine.groups import by_window
 from fdstream.engine.process import Engine
 from fdstream.engine.reading import Reader
 from fdstream.engine.results import Results
-from fdstream.engine.save import Overlap, Save
+from fdstream.engine.save import Overlap, Save, read_to
 from fdstream.engine.serving import Served
 from fdstream.engine.sorter import Columns, Cursor, Sorter
 from fdstream.events import Events, Names
@@ -67,9 +67,8 @@ class Backfill:
     """
 
     def __init__(self, engine: Engine, save: Save | None, scratch: Callable[[], IO[bytes]]) -> None:
-        self._engine = engine
+        self._engine, self._earlier = engine, save
         self._scores, self._labels = _Stream(scratch()), _Stream(scratch())
-        self._read_to = dict(save.read_to) if save else {}
         self._overlaps = {stream: Overlap(save, stream) for stream in ("scores", "labels")}
         self.results = Results(scratch())
 
@@ -119,14 +118,11 @@ class Backfill:
 
     def final_save(self) -> Save:
         latest = {"scores": self._scores.latest, "labels": self._labels.latest}
-        return self._engine.save(self._beyond(latest))
+        return self._engine.save(read_to(self._earlier, latest))
 
     def _partial_save(self) -> Save:
-        clock = self._engine.clock
-        return self._engine.save(self._beyond({"scores": clock, "labels": clock}), partial=True)
-
-    def _beyond(self, times: dict[str, int]) -> dict[str, int]:
-        return {name: max(time, self._read_to.get(name, time)) for name, time in times.items()}
+        reached = dict.fromkeys(("scores", "labels"), self._engine.clock)
+        return self._engine.save(read_to(self._earlier, reached), partial=True)
 
     def _add_labels_before(self, labels: Cursor, time: int) -> None:
         for columns in labels.before(time):

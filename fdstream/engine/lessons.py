@@ -59,6 +59,15 @@ def lesson_from_fields(fields: list[Any], evidence: type[E]) -> Lesson[E]:
     return Lesson(window, Kind(kind), cohort, rows, data and evidence.from_bytes(data))
 
 
+def with_confirmed(lessons: Sequence[Lesson[E]]) -> Iterator[tuple[Lesson[E], E, E | None]]:
+    """One window's lessons, each with its evidence; a silent cohort also with its labelled rows."""
+    confirmed = {each.cohort: each.evidence for each in lessons if each.kind == Kind.CONFIRMED}
+    for lesson in lessons:
+        if lesson.evidence is not None and lesson.kind != Kind.CONFIRMED:
+            labelled = confirmed.get(lesson.cohort) if lesson.kind == Kind.SILENCE else None
+            yield lesson, lesson.evidence, labelled
+
+
 def score_lessons(
     events: Events, settings: Settings, reduce: Callable[[Events], E], counts: Counter[str]
 ) -> Iterator[Lesson[E]]:

@@ -110,8 +110,12 @@ def reject(parsed: Parsed, faulty: Flags, reason: str) -> Parsed:
 
 def _digests(ids: Texts) -> NDArray[np.uint64]:
     """Eight bytes for each id. Among a billion pending, one label in 18 billion meets a twin."""
-    texts = (text.encode(errors="surrogatepass") for text in ids.tolist())
-    return np.frombuffer(b"".join([blake2b(text, digest_size=8).digest() for text in texts]), "<u8")
+    blank, digests = blake2b(digest_size=8), []
+    for text in ids.tolist():
+        hashed = blank.copy()  # a third quicker than making one
+        hashed.update(text.encode("utf-8", "surrogatepass"))
+        digests.append(hashed.digest())
+    return np.frombuffer(b"".join(digests), "<u8")
 
 
 def _has_probability(batch: Batch) -> bool:

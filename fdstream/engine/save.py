@@ -1,5 +1,6 @@
 """A job's whole state at one moment, in a form that any job can continue from."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -47,6 +48,12 @@ class Save:
                 f"this save is as of {to_datetime(self.as_of):%Y-%m-%d %H:%M:%S} UTC, so it has "
                 "already learned from the range in ignore_labels; start from an earlier save"
             )
+
+
+def read_to(earlier: Save | None, times: Mapping[str, int]) -> dict[str, int]:
+    """`Save.read_to` for a run that began from `earlier`, and has read its streams to `times`."""
+    known = earlier.read_to if earlier else {}
+    return known | {stream: max(time, known.get(stream, time)) for stream, time in times.items()}
 
 
 class Overlap:

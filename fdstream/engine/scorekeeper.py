@@ -12,7 +12,7 @@ from fdstream.engine import rules
 from fdstream.engine.agenda import Agenda
 from fdstream.engine.groups import by_window
 from fdstream.engine.history import History
-from fdstream.engine.lessons import Kind, Lesson, label_lessons, lesson_from_fields, score_lessons
+from fdstream.engine.lessons import Kind, Lesson, label_lessons, score_lessons, with_confirmed
 from fdstream.engine.timeline import Change
 from fdstream.events import Events
 from fdstream.model import Model
@@ -86,14 +86,10 @@ class Scorekeeper:
         self._feed_dead.forget_before(self.now)
 
     def _tallies(self, lessons: list[Lesson[Tally]]) -> Iterator[Tally]:
-        confirmed = {each.cohort: each.evidence for each in lessons if each.kind == Kind.CONFIRMED}
-        for _, kind, cohort, _, tally in lessons:
-            if tally is None or kind == Kind.CONFIRMED:
-                continue
-            if kind != Kind.SILENCE:
+        for lesson, tally, labelled in with_confirmed(lessons):
+            if lesson.kind != Kind.SILENCE:
                 yield tally
                 continue
-            labelled = confirmed.get(cohort)
             if labelled is not None:
                 self._labels_say_what_was_served = _judges(labelled.totals)
             # Otherwise the positives would be missing from the losses, and they would look fine.
@@ -105,7 +101,7 @@ class Scorekeeper:
             "scorekeeper",
             key=self.key,
             now=self.now,
-            agenda=[lesson.to_fields() for lesson in self.agenda],
+            agenda=self.agenda.to_fields(),
             models=[(window, model.to_bytes()) for window, model in self._models],
             feed_dead=list(self._feed_dead),
             monitor=self._monitor.to_bytes(),
@@ -117,8 +113,7 @@ class Scorekeeper:
         fields = codec.unpack("scorekeeper", data)
         keeper = cls(settings, fields["key"])
         keeper.now = fields["now"]
-        for lesson in fields["agenda"]:
-            keeper.agenda.add(lesson_from_fields(lesson, Tally))
+        keeper.agenda = Agenda.from_fields(fields["agenda"], Tally)
         keeper._models = History((first, Model.from_bytes(raw)) for first, raw in fields["models"])
         keeper._feed_dead = History(fields["feed_dead"])
         keeper._monitor = Monitor.from_bytes(fields["monitor"], settings)

@@ -11,7 +11,7 @@ from fdstream.calibrator import Calibrator
 from fdstream.engine import rules
 from fdstream.engine.agenda import Agenda
 from fdstream.engine.feed import Feed
-from fdstream.engine.lessons import Kind, Lesson, lesson_from_fields
+from fdstream.engine.lessons import Kind, Lesson, with_confirmed
 from fdstream.events import Events
 from fdstream.model import Model
 from fdstream.settings import Settings
@@ -81,17 +81,14 @@ class Timeline:
     def _cohorts(
         self, lessons: list[Lesson[Summary]], counts: Counter[str]
     ) -> Iterator[tuple[int, Summary]]:
-        confirmed = {each.cohort: each.evidence for each in lessons if each.kind == Kind.CONFIRMED}
-        for window, kind, cohort, rows, summary in lessons:
-            if summary is None or kind == Kind.CONFIRMED:
-                continue
+        for (window, kind, cohort, rows, _), summary, labelled in with_confirmed(lessons):
             is_silence = kind == Kind.SILENCE
             if self._is_ignored(cohort if is_silence else window, window):
                 counts["labels_ignored"] += rows
             elif is_silence and self._feed is not None and self._feed.spoils(cohort):
                 counts["silences_distrusted"] += rows
             else:
-                if is_silence and (labelled := confirmed.get(cohort)) is not None:
+                if labelled is not None:
                     summary = summary.relabel(labelled)
                 counts["labels_learned"] += rows
                 counts["positives_learned"] += math.ceil(summary.positive_rows)
@@ -120,7 +117,7 @@ class Timeline:
             "timeline",
             key=self.key,
             now=self.now,
-            agenda=[lesson.to_fields() for lesson in self.agenda],
+            agenda=self.agenda.to_fields(),
             calibrator=self._calibrator.to_bytes(),
             feed=self._feed and self._feed.to_fields(),
         )
@@ -130,8 +127,7 @@ class Timeline:
         fields = codec.unpack("timeline", data)
         timeline = cls(settings, fields["key"])
         timeline.now = fields["now"]
-        for lesson in fields["agenda"]:
-            timeline.agenda.add(lesson_from_fields(lesson, Summary))
+        timeline.agenda = Agenda.from_fields(fields["agenda"], Summary)
         timeline._calibrator = Calibrator.from_bytes(fields["calibrator"])
         if fields["feed"]:
             timeline._feed = Feed.from_fields(fields["feed"])

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fdstream.arrays import Floats, Ints
 from fdstream.events import Names
 from fdstream.segments.cells import Cells
-from fdstream.segments.names import hashes_of, in_use, joined
+from fdstream.segments.names import hashes_of
 
 ROWS_PER_CLASS = 16_384
 """The weights of ten members fitted on this many cost about 0.03% of log loss."""
@@ -41,7 +41,7 @@ class Sample:
     def of(
         cls, scores: Floats, labels: Floats, weights: Floats | None, segments: Names
     ) -> "Sample":
-        segments = in_use(segments)
+        segments = segments.trimmed()
         # Every missing score must have the same bits, and so must 0.0 and -0.0.
         scores = np.where(np.isnan(scores), np.nan, scores + 0.0)
         hashes = _row_hashes(scores, hashes_of(segments.names)[segments.codes])
@@ -68,7 +68,7 @@ class Sample:
         return cls(
             hashes[kept],
             np.concatenate([sample.scores for sample in samples])[first[kept]],
-            in_use(joined([sample.segments for sample in samples])[first[kept]]),
+            Names.joined([sample.segments for sample in samples])[first[kept]].trimmed(),
             (weights * chosen)[:, kept],
             (np.where(cutoffs[:, None] > 0, claims, single) * chosen)[:, kept],
             cutoffs,

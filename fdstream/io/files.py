@@ -20,7 +20,7 @@ from fdstream.rows.sources import missing_column
 
 __all__ = ["FileOptions", "Files", "Part"]
 
-Reader = CsvFile | JsonLinesFile | ParquetFile
+InputFile = CsvFile | JsonLinesFile | ParquetFile
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class Files:
             is_lines = JSON_LINE in batch.schema.names
             yield batch if is_lines else _select(batch, columns or self.columns)
 
-    def _reader(self, path: str) -> Reader:
+    def _reader(self, path: str) -> InputFile:
         kind = self.format(path)
         if kind == "parquet":
             return ParquetFile(path)

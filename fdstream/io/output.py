@@ -17,7 +17,7 @@ from fdstream.io import storage
 from fdstream.io.column_types import ColumnTypes
 from fdstream.io.files import Files
 from fdstream.io.options import FileOptions, ending_of, format_of, is_gzip
-from fdstream.io.paths import identity
+from fdstream.io.paths import refuse_to_overwrite
 from fdstream.io.writers import CsvWriter, JsonLinesWriter, ParquetWriter
 from fdstream.rows.added import ADDED_SCHEMA
 from fdstream.settings import Settings
@@ -85,8 +85,8 @@ class Output:
             )
         if self.is_directory and os.path.exists(path) and not os.path.isdir(path):
             raise InputError(f"{path} is not a directory, and has no ending such as .csv")
-        if like and path != "-":
-            self._protect(like.paths)
+        if like:
+            refuse_to_overwrite(path, like.paths)
 
     @cached_property
     def types(self) -> ColumnTypes:
@@ -134,19 +134,6 @@ class Output:
         if self.format == "parquet":
             return ParquetWriter(file, names, self.types)
         return CsvWriter(file, names, "\t" if ending_of(path) == ".tsv" else ",")
-
-    def _protect(self, inputs: list[str]) -> None:
-        target = identity(self.path)
-        for path in inputs:
-            if self.is_directory and identity(os.path.dirname(path) or ".") == target:
-                raise InputError(f"{self.path} holds the input {path}; write to another directory")
-            if identity(path) == target or _same_file(path, self.path):
-                raise InputError(f"the output {self.path} is also an input; write to another path")
-
-
-def _same_file(one: str, other: str) -> bool:
-    """Catches what names do not, such as a file system that ignores case."""
-    return os.path.exists(one) and os.path.exists(other) and os.path.samefile(one, other)
 
 
 class _Shards:

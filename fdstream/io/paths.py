@@ -37,6 +37,21 @@ def identity(path: str) -> str:
     return path.rstrip("/") if storage.is_url(path) else os.path.realpath(path)
 
 
+def refuse_to_overwrite(path: str, inputs: Sequence[str]) -> None:
+    """Raise if `path` is one of these files, or the directory that holds one."""
+    target = identity(path)
+    for file in inputs if path != "-" else ():
+        if identity(os.path.dirname(file) or ".") == target:
+            raise InputError(f"{path} holds the input {file}; write to another directory")
+        if identity(file) == target or _same_file(file, path):
+            raise InputError(f"the output {path} is also an input; write to another path")
+
+
+def _same_file(one: str, other: str) -> bool:
+    """Catches what names do not, such as a file system that ignores case."""
+    return os.path.exists(one) and os.path.exists(other) and os.path.samefile(one, other)
+
+
 def _files_of(path: str, any_ending: bool) -> dict[str, Partition]:
     if os.path.isdir(path) or (storage.is_url(path) and path.endswith("/")):
         return _files_under(path, any_ending)

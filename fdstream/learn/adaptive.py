@@ -9,9 +9,9 @@ import numpy as np
 from fdstream.curve import Curve
 from fdstream.fermi_dirac import FermiDirac
 from fdstream.learn.basis import Basis
+from fdstream.learn.candidates import Candidates
 from fdstream.learn.energy import Knots, learned_energy, rank_energy
 from fdstream.learn.gauges import MAX_DISPERSION, Dispersion, Pace, gauge_clustering, gauge_drift
-from fdstream.learn.pool import Pool
 from fdstream.learn.totals import row_weight, totals_of
 from fdstream.learn.trackers import Trackers
 from fdstream.sketch import ScoreSketch
@@ -52,7 +52,7 @@ class Adaptive:
         self._totals, self._recent_totals = totals_of(memory), np.zeros((2, 2))
         self._ticks = 0.0  # since the last refit
         self._pace, self._clustering, self._drift = Pace(), Dispersion(), Dispersion()
-        self._trackers, self._pool = Trackers.blank(energies), Pool.blank(energies)
+        self._trackers, self._pool = Trackers.blank(energies), Candidates.blank(energies)
         self.memory, self.fermi_dirac = memory, FermiDirac.fit(memory)
         self._basis = self._fit_basis()
         self._publish(window, 0.0, delay)
@@ -174,7 +174,7 @@ _PARTS = {
     "clustering": Dispersion,
     "drift": Dispersion,
     "trackers": Trackers,
-    "pool": Pool,
+    "pool": Candidates,
 }
 
 

@@ -1,20 +1,17 @@
 """Reads the events of a bounded input, as often as the report or a backtest needs them."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
-
-import pyarrow as pa
 
 from fdstream import rows
 from fdstream.errors import InputError
 from fdstream.events import Events
+from fdstream.rows.settling import Batches
 from fdstream.settings import Settings
 
-Batches = Callable[[list[str]], Iterable[pa.RecordBatch]]
 
-
-class Reader:
+class EventReader:
     """`batches(columns)` must read those columns afresh. The counts are of the latest reading."""
 
     def __init__(self, batches: Batches, settings: Settings) -> None:

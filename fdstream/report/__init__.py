@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from fdstream.atomic import replacing
 from fdstream.errors import InputError
+from fdstream.io.paths import refuse_to_overwrite
 from fdstream.settings import Settings
 
 if TYPE_CHECKING:
@@ -29,23 +30,16 @@ def write_report(path: str | os.PathLike[str], files: "Files", settings: Setting
     The files are read twice, and memory does not grow with their rows.
     """
     require_plotting()
-    from fdstream.monitor.reading import Reader, timed_if_possible
+    from fdstream.monitor.reading import EventReader, timed_if_possible
     from fdstream.report.page import render
     from fdstream.report.survey import Survey
 
-    if os.path.exists(path) and any(_is_same_file(path, source) for source in files.paths):
-        raise InputError(
-            f"the report would overwrite its input {os.fspath(path)}; name another file"
-        )
+    refuse_to_overwrite(os.fspath(path), files.paths)
     if not files.has("probability"):
         raise InputError(
             "the input has no column 'probability': a report is made from what "
             "`fdstream calibrate` wrote, so run that first"
         )
-    reader = Reader(files.batches, timed_if_possible(settings, files.has))
+    reader = EventReader(files.batches, timed_if_possible(settings, files.has))
     with replacing(path) as file:
         file.write(render(Survey(reader), files.paths).encode())
-
-
-def _is_same_file(path: str | os.PathLike[str], source: str) -> bool:
-    return os.path.exists(source) and os.path.samefile(path, source)

@@ -10,7 +10,7 @@ import numpy as np
 from fdstream.arrays import Flags, Floats, Ints
 from fdstream.engine.groups import UNKEYED, groups
 from fdstream.events import Events
-from fdstream.monitor.reading import Reader
+from fdstream.monitor.reading import EventReader
 from fdstream.monitor.totals import Totals, undo_sampling
 from fdstream.sketch import ScoreSketch
 
@@ -56,7 +56,7 @@ class Key:
 class Survey:
     """Everything that the page shows. A period is a run of windows; all have about equal labels."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: EventReader) -> None:
         self.reader, self.settings = reader, reader.settings
         self.is_ensemble = len(self.settings.scores) > 1
         self.start, self.end = np.iinfo(np.int64).max, np.iinfo(np.int64).min

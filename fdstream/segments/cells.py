@@ -8,7 +8,7 @@ import numpy as np
 
 from fdstream.arrays import Flags, Floats, Ints
 from fdstream.events import Names
-from fdstream.segments.names import Codes, hashes_of, in_use, joined
+from fdstream.segments.names import Codes, hashes_of
 
 MAX_CELLS = 200_000
 CELLS_PER_SEGMENT = 2048
@@ -37,13 +37,13 @@ class Cells:
         rows = np.ones(len(scores))
         weights = rows if weights is None else weights
         sums = np.array([weights, weights * labels, rows])
-        return cls.merged([cls(in_use(segments), scores, sums)])
+        return cls.merged([cls(segments.trimmed(), scores, sums)])
 
     @classmethod
     def stacked(cls, tables: Sequence["Cells"]) -> "Cells":
         """The tables end to end over sorted names, with no cells joined."""
         return cls(
-            joined([table.segments for table in tables]),
+            Names.joined([table.segments for table in tables]),
             np.concatenate([table.scores for table in tables]),
             np.concatenate([table.sums for table in tables], axis=1),
         )
@@ -54,7 +54,7 @@ class Cells:
         segments, scores, sums = stacked.segments, stacked.scores, stacked.sums
         if len(segments.names) > MAX_NAMES:
             kept = _lowest_hashes(segments.names)[segments.codes]
-            segments, scores, sums = in_use(segments[kept]), scores[kept], sums[:, kept]
+            segments, scores, sums = segments[kept].trimmed(), scores[kept], sums[:, kept]
         # Adding 0.0 turns -0.0 into 0.0.
         distinct, level = np.unique(scores + 0.0, return_inverse=True)
         places, cell = np.unique(segments.codes * len(distinct) + level, return_inverse=True)
@@ -70,7 +70,7 @@ class Cells:
 
     def relabel(self, confirmed: "Cells") -> "Cells":
         """Give each confirmed positive to its own cell, or else the nearest of its segment."""
-        both = joined([self.segments, confirmed.segments]).codes
+        both = Names.joined([self.segments, confirmed.segments]).codes
         _, level = np.unique(np.concatenate([self.scores, confirmed.scores]), return_inverse=True)
         # Segments lie further apart than any two scores, so the nearest cell is of the same one.
         span = len(level)

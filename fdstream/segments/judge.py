@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fdstream.arrays import Floats, Ints
+from fdstream.events import index_of, positions
 from fdstream.segments.cells import Cells
-from fdstream.segments.names import index_of, positions
 from fdstream.stacking import HALF_LIFE, Prior, Stack, windows_in
 
 MAX_FORECASTS = 12

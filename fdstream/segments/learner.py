@@ -19,7 +19,6 @@ from fdstream.segments import shrinkage
 from fdstream.segments.cells import Cells
 from fdstream.segments.judge import Forecast, Judge
 from fdstream.segments.lines import Lines
-from fdstream.segments.names import in_use
 from fdstream.segments.roster import Roster
 from fdstream.stacking import quadratic_at
 
@@ -163,9 +162,8 @@ def _named_cells(cohorts: Sequence[tuple[int, Cells]]) -> tuple[Cells, Ints]:
     if cells.segments.names[0]:  # they are sorted, so a blank would be first
         return cells, scored
     named = cells.segments.codes > 0
-    return Cells(in_use(cells.segments[named]), cells.scores[named], cells.sums[:, named]), scored[
-        named
-    ]
+    cells = Cells(cells.segments[named].trimmed(), cells.scores[named], cells.sums[:, named])
+    return cells, scored[named]
 
 
 def _line_between(old: Floats, new: Floats, weight: Floats) -> tuple[float, float]:

@@ -7,8 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from fdstream.arrays import Floats
-from fdstream.events import Names
-from fdstream.segments.names import in_use, index_of, positions
+from fdstream.events import Names, index_of, positions
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +20,7 @@ class Lines:
 
     def __call__(self, shared: Floats, segments: Names) -> Floats:
         if len(shared) < len(segments.names):
-            segments = in_use(segments)
+            segments = segments.trimmed()
         place = positions(segments.names, self._index)
         offsets, slopes = self._padded[:, place]
         own: Floats = offsets[segments.codes] + slopes[segments.codes] * shared

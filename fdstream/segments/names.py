@@ -2,15 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b
-from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fdstream.arrays import Ints
 from fdstream.errors import InputError
-from fdstream.events import Names
+from fdstream.events import Names, index_of, positions
 from fdstream.values import to_text
 
 Codes = NDArray[np.integer[Any]]
@@ -62,32 +60,6 @@ def _distinct(column: Any) -> tuple[Sequence[Any], Any]:
         return column, slice(None)
     values = list(dict.fromkeys(column))
     return values, positions(column, index_of(values))
-
-
-def positions(names: Sequence[str], index: dict[str, int]) -> Ints:
-    """Where each name is in `index`, or -1."""
-    return np.fromiter(map(index.get, names, repeat(-1)), np.int64, len(names))
-
-
-def index_of(names: Sequence[str]) -> dict[str, int]:
-    return dict(zip(names, range(len(names)), strict=True))
-
-
-def in_use(column: Names) -> Names:
-    """The same column over only the names that occur in it."""
-    if len(column.codes) < len(column.names):
-        used, codes = np.unique(column.codes, return_inverse=True)
-    else:
-        occurs = np.bincount(column.codes, minlength=len(column.names)) > 0
-        used, codes = np.flatnonzero(occurs), (np.cumsum(occurs) - 1)[column.codes]
-    return Names(codes, [column.names[code] for code in used.tolist()])
-
-
-def joined(columns: Sequence[Names]) -> Names:
-    """The columns end to end, over one sorted list of distinct names."""
-    names = sorted(set(chain.from_iterable(column.names for column in columns)))
-    index = index_of(names)
-    return Names(np.concatenate([positions(c.names, index)[c.codes] for c in columns]), names)
 
 
 def hashes_of(names: Sequence[str]) -> NDArray[np.uint64]:

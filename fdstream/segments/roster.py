@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 
 from fdstream.arrays import Flags, Floats, Ints
-from fdstream.segments.names import index_of, positions
+from fdstream.events import index_of, positions
 
 MAX_SEGMENTS = 10_000
 # At the cap, a segment that has gone quiet soon gives way to one that has labels now.

@@ -129,3 +129,13 @@ assert "apache_beam" not in sys.modules
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert len(done.stdout.splitlines()) == 5
+
+
+@RUNNERS
+@pytest.mark.parametrize("flag", ["--metrics", "--report", "--save-model", "--rejected"])
+def test_no_output_replaces_a_file_that_a_pattern_reads(flag, runner, tmp_path, capsys):
+    source = write_rows(tmp_path / "a.jsonl", make_rows())
+    before = source.read_bytes()
+    assert calibrate(tmp_path / "*.jsonl", "-o", tmp_path / "o.csv", flag, source, *runner) == 1
+    assert "is also an input" in capsys.readouterr().err
+    assert source.read_bytes() == before

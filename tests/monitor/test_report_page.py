@@ -16,7 +16,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from fdstream.cli import main
 from fdstream.io.files import Files
 from fdstream.monitor import Quality
-from fdstream.monitor.reading import Reader
+from fdstream.monitor.reading import EventReader
 from fdstream.report import survey
 from fdstream.report.points import level_points, reliability_points
 from fdstream.settings import Settings
@@ -67,7 +67,7 @@ def report(tmp_path):
 
 def surveyed(frame, tmp_path, **settings):
     frame.to_parquet(path := tmp_path / "out.parquet")
-    return survey.Survey(Reader(Files([str(path)]).batches, Settings(**settings)))
+    return survey.Survey(EventReader(Files([str(path)]).batches, Settings(**settings)))
 
 
 def test_the_page_holds_its_charts_and_the_right_figures(report):
@@ -154,7 +154,7 @@ def test_refusals_name_their_cause_and_write_nothing(tmp_path, capsys, monkeypat
     assert main(["report", source, "-o", page]) == 1
     assert "fdstream calibrate" in capsys.readouterr().err
     assert main(["report", source, "-o", source]) == 1
-    assert "overwrite its input" in capsys.readouterr().err
+    assert "is also an input" in capsys.readouterr().err
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert main(["report", source, "-o", page]) == 1
     assert "fdstream[report]" in capsys.readouterr().err

@@ -1,6 +1,6 @@
 """The monotone map from score to log-odds that a model serves.
 
-Every path through this module does the same float operations in the same order, so a score gets
+Every path through this package does the same float operations in the same order, so a score gets
 the same answer alone and in any batch.
 """
 
@@ -12,18 +12,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fdstream.arrays import Floats
+from fdstream.curve.lookup import Lookup
+from fdstream.curve.pieces import Pieces, without_vast_gaps
 from fdstream.errors import InputError
-from fdstream.lookup import Lookup
-from fdstream.pieces import Pieces, without_vast_gaps
 
 # The largest whole log-odds whose probability is still below 1 in float64.
-MAX_LOG_ODDS = 36.0
+_MAX_LOG_ODDS = 36.0
 
 # p = exp(c) / (exp(c) + exp(c − log-odds)) for any c. This c rounds the exponent to a multiple of
 # 2^-44. Such steps are far larger than the error of exp, which is not monotone in its last bit.
 _OFFSET = 384.0
 _EVEN_ODDS = float(np.exp(_OFFSET))
-_LOWEST, _HIGHEST = _OFFSET - MAX_LOG_ODDS, _OFFSET + MAX_LOG_ODDS
+_LOWEST, _HIGHEST = _OFFSET - _MAX_LOG_ODDS, _OFFSET + _MAX_LOG_ODDS
 
 
 def to_probability(log_odds: Any) -> Any:
@@ -88,7 +88,7 @@ class Curve:
 
     def probability(self, scores: Floats) -> Floats:
         """The probability of each score: monotone, and strictly inside (0, 1)."""
-        clips = self._reach > MAX_LOG_ODDS
+        clips = self._reach > _MAX_LOG_ODDS
         return self._exponent(scores, _clip_to_probabilities if clips else _to_probabilities)
 
     def probability_at(self, score: float) -> float:

@@ -14,15 +14,14 @@ from fdstream.engine.groups import groups
 from fdstream.engine.reading import known_at
 from fdstream.errors import InputError
 from fdstream.events import Events, Names
-from fdstream.monitor.reading import Reader
-from fdstream.segments.names import joined
+from fdstream.monitor.reading import EventReader
 from fdstream.settings import Settings
 
 FIELDS = ("scores", "labels", "weights", "label_time", "keys", "segments")
 
 
 @dataclass(frozen=True)
-class Sample:
+class Labelled:
     """Rows with a label and a weight above 0. Every column is filled, whatever the settings."""
 
     time: Ints
@@ -37,7 +36,7 @@ class Sample:
         return len(self.time)
 
     @classmethod
-    def read(cls, reader: Reader) -> Self:
+    def read(cls, reader: EventReader) -> Self:
         parts = [cls._of(events, reader.settings) for events in reader.events(FIELDS)]
         if not sum(map(len, parts)):
             raise InputError(
@@ -51,7 +50,7 @@ class Sample:
     def _of(cls, events: Events, settings: Settings) -> Self:
         assert events.scores is not None and events.labels is not None
         weights = np.ones(len(events)) if events.weights is None else events.weights
-        blank = Names(np.zeros(len(events), np.int32), [""])
+        blank = Names.repeated("", len(events))
         rows = np.flatnonzero(~np.isnan(events.labels) & (weights > 0))
         return cls(
             events.time[rows],
@@ -91,7 +90,7 @@ def groups_of(column: NDArray[np.integer[Any]]) -> list[tuple[int, Ints]]:
 
 
 def _end_to_end(pieces: Sequence[Any]) -> Any:
-    return joined(pieces) if isinstance(pieces[0], Names) else np.concatenate(pieces)
+    return Names.joined(pieces) if isinstance(pieces[0], Names) else np.concatenate(pieces)
 
 
 def _as_arrow(names: Names) -> pa.Array:

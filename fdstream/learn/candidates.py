@@ -1,4 +1,4 @@
-"""The pool: weighs candidate lines by their log loss on labels that they had not yet seen."""
+"""Candidate lines, pooled by their log loss on labels that they had not yet seen."""
 
 from bisect import bisect_left
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ _MAX_SNAPSHOTS = 48
 
 
 @dataclass
-class Pool:
+class Candidates:
     """The evidence for each candidate, and snapshots of what they all said in the past.
 
     Attributes:
@@ -52,7 +52,7 @@ class Pool:
     longest_delay: int
 
     @classmethod
-    def blank(cls, energies: int) -> "Pool":
+    def blank(cls, energies: int) -> "Candidates":
         lead = np.zeros((energies, len(_RECIPES)))
         return cls(lead, 0.0, lead, [], np.zeros((0, energies, len(_LINES), 2)), 0)
 

@@ -14,7 +14,7 @@ import numpy as np
 from fdstream.arrays import Flags, Floats
 from fdstream.blocks import blocks, in_parts
 from fdstream.buckets import Buckets, bucket_maps, sample
-from fdstream.pieces import Pieces
+from fdstream.curve.pieces import Pieces
 
 _BUCKETS_PER_KNOT, _MAX_BUCKETS = 384, 1 << 17
 _SAMPLE = 512
