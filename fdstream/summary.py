@@ -117,6 +117,14 @@ class Summary:
         return table is not None and any(table.segments.names)
 
     @property
+    def size(self) -> int:
+        """About how many numbers it holds."""
+        tables = sum(
+            5 * len(one.scores) + one.scores.size for one in (self.cells, self.sample) if one
+        )
+        return tables + sum(3 * len(one.levels) for one in (self.sketch, *self.members))
+
+    @property
     def rows(self) -> int:
         return self.sketch.rows
 

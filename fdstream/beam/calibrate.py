@@ -104,14 +104,18 @@ class Calibrate(beam.PTransform[Any, Any]):
 
     def expand(self, rows: Any) -> Any:
         plan = self._plan(rows, self._labels)
-        topology = Topology(plan, rows, self._labels)
+        topology, scores = self._wire(plan, rows)
         calibrated = Calibrated(
-            unpack(topology.scored, rows.element_type),
+            scores,
             topology.changes | "Models" >> beam.FlatMap(_new_model),
             topology.rejected,
         )
         calibrated._topology, calibrated._plan = topology, plan
         return calibrated
+
+    def _wire(self, plan: Plan, rows: Any) -> tuple[Topology, Any]:
+        topology = Topology(plan, rows, self._labels)
+        return topology, unpack(topology.scored, rows.element_type)
 
     def _extract_input_pvalues(self, rows: Any) -> tuple[Any, dict[Any, Any]]:
         """Tell Beam that the labels are an input too."""

@@ -28,6 +28,7 @@ class Census:
     """A column that some row lacks, and the columns that it has."""
     is_usable: bool = False
     """Whether some row has every column."""
+    rejected: int = 0
 
     @property
     def as_of(self) -> int:
@@ -38,6 +39,10 @@ class Census:
 
 def census_of(rows: Batch, parsed: Parsed, reader: Reader) -> Census:
     """Of one batch. An Arrow batch that lacks a column has failed already, on being parsed."""
+    return replace(_of_valid(rows, parsed, reader), rejected=len(parsed.rejected))
+
+
+def _of_valid(rows: Batch, parsed: Parsed, reader: Reader) -> Census:
     if not len(parsed.events):
         for position, reason in parsed.rejected:
             if (name := reason.removesuffix(" is missing")) != reason:
@@ -77,6 +82,7 @@ def _checked_sum(_: bytes, parts: Iterable[Census]) -> Census:
             max(total.latest_past, part.latest_past),
             total.missing or part.missing,
             total.is_usable or part.is_usable,
+            total.rejected + part.rejected,
         )
     if total.missing and not total.is_usable:
         raise missing_column(total.missing[0], list(total.missing[1]), "the input")

@@ -13,6 +13,7 @@ from fdstream.engine import rules
 from fdstream.engine.lessons import E, Lesson, lesson_from_fields
 from fdstream.engine.serving import Served
 from fdstream.engine.timeline import Change
+from fdstream.events import Events
 from fdstream.model import Model
 from fdstream.settings import Settings
 
@@ -65,10 +66,12 @@ class Answer(NamedTuple):
 
     def serve(self, key: str, message: bytes, shelf: Shelf, settings: Settings) -> Scored:
         parcel = shelf.take(message[len(PARCEL) :], settings)
+        return Scored(key, parcel, self.results(parcel.events, settings))
+
+    def results(self, events: Events, settings: Settings) -> Served:
         if self == EXPIRED:
-            return Scored(key, parcel, Served.expired(len(parcel.events)))
-        model = _decoded(self.model) if self.model else None
-        return Scored(key, parcel, Served.by(model, parcel.events, settings))
+            return Served.expired(len(events))
+        return Served.by(_decoded(self.model) if self.model else None, events, settings)
 
 
 COLD = Answer(rules.NEVER)

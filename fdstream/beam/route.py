@@ -13,9 +13,10 @@ from apache_beam.utils.timestamp import MIN_TIMESTAMP
 from fdstream import codec
 from fdstream.beam.elements import Message, address, report, split, stamped
 from fdstream.beam.messages import PARCEL, Note
+from fdstream.beam.outbox import Outbox
 from fdstream.beam.parcels import Parcel, Scored
 from fdstream.beam.plan import Plan
-from fdstream.engine.groups import by_key, by_window, groups, within
+from fdstream.engine.groups import Rows, by_key, by_window, groups, within
 from fdstream.engine.join import bucket_of
 from fdstream.engine.lessons import Lesson, label_lessons, score_lessons
 from fdstream.engine.reading import Reader, known_at
@@ -53,8 +54,12 @@ class _Route(beam.DoFn):
         self._counts: Counter[str] = Counter()
         self.tags = [NOTES] + [FAR] * plan.has_vault + [IDS] * bool(plan.settings.id)
 
-    def finish_bundle(self) -> None:
+    def start_bundle(self) -> None:
+        self._outbox = Outbox()
+
+    def finish_bundle(self) -> Iterator[Any]:
         report(self._counts)
+        return _sent(self._outbox.empty())
 
     def _notes(
         self,
@@ -63,6 +68,9 @@ class _Route(beam.DoFn):
         latest: int,
         requests: Sequence[tuple[int, int]] = (),
     ) -> Iterator[Any]:
+        if not self._plan.live:
+            yield from _sent(self._outbox.add(key, lessons, requests))
+            return
         near = []
         for lesson in lessons:
             if self._plan.has_vault and lesson.window > latest + _NEAR_WINDOWS:
@@ -82,6 +90,11 @@ class _Route(beam.DoFn):
         return int(times.max()) // self._settings.window_us
 
 
+def _sent(notes: Iterable[tuple[str, Note[Any]]]) -> Iterator[Any]:
+    for key, note in notes:
+        yield TaggedOutput(NOTES, stamped((address(key), note.to_bytes()), MIN_TIMESTAMP.micros))
+
+
 class RouteScores(_Route):
     """Sends rows to their cells, and their lessons and requests for models to their learners."""
 
@@ -94,15 +107,13 @@ class RouteScores(_Route):
         self._overlap = Overlap(self._plan.save, "scores")
 
     def process(self, parcel: Parcel) -> Iterator[Any]:
-        settings = self._settings
-        self._turn = shard = (self._turn + 1) % self._plan.layout.shards
+        settings, shard = self._settings, self._shard_for(parcel)
         for key, rows, events in by_key(parcel.events):
             requests = []
             for window, inner, part in by_window(events, settings.window_us):
                 requests.append((window, shard))
-                for stamp, data in self._plan.shelf.put(parcel.part(within(rows, inner), part)):
-                    message = (address(key, window, shard), PARCEL + data)
-                    yield TaggedOutput(CELLS, stamped(message, stamp))
+                cell = address(key, window, shard)
+                yield from self._to_cell(cell, parcel, within(rows, inner), part)
             fresh = self._overlap.fresh(events, events.time)
             lessons = score_lessons(fresh, settings, summarise, self._counts)
             is_urgent = self._plan.live and not settings.wait
@@ -113,6 +124,14 @@ class RouteScores(_Route):
         if settings.id:
             fresh = self._overlap.fresh(parcel.events, parcel.events.time)
             yield from self._to_buckets(fresh, is_labels=False)
+
+    def _shard_for(self, parcel: Parcel) -> int:
+        self._turn = (self._turn + 1) % self._plan.layout.shards
+        return self._turn
+
+    def _to_cell(self, cell: bytes, parcel: Parcel, rows: Rows, events: Events) -> Iterator[Any]:
+        for stamp, data in self._plan.shelf.put(parcel.part(rows, events)):
+            yield TaggedOutput(CELLS, stamped((cell, PARCEL + data), stamp))
 
 
 class RouteServed(_Route):

@@ -54,7 +54,7 @@ class Topology:
             self.rejected = (self.rejected, rejected) | "Rejected" >> beam.Flatten()
 
         routed = Routed()
-        routed.add(parcels, "RouteScores", route.RouteScores(plan))
+        routed.add(parcels, "RouteScores", self._router())
         notes = self._notes(routed, "", for_metrics=False)
         if plan.live:
             guard_settings(parcels, plan)
@@ -65,13 +65,7 @@ class Topology:
             types = {ANSWERS: Message, CHANGES: Message, STATE: Any}
             self._learned = split(grouped, "Learn", learn, types)
         self.changes = self._learned[CHANGES]
-
-        cells = routed.take(CELLS, "Cells", self._learned[ANSWERS])
-        if plan.live:
-            self.scored = run_machine(cells, "Serve", LiveCells(plan))[SCORED]
-        else:
-            serve = beam.FlatMap(serve_cell, plan)
-            self.scored = cells | "GroupCells" >> _group() | "Serve" >> serve
+        self.scored = self._serve(routed, self._learned[ANSWERS])
 
     def judged(self) -> Any:
         """Each key's and window's row of metrics, with its `Totals`."""
@@ -94,6 +88,15 @@ class Topology:
 
         keys = self._learned[STATE] | f"{prefix}Keys" >> beam.combiners.ToList()
         return keys | f"{prefix}Assemble" >> beam.Map(assemble, joins, **self._censuses)
+
+    def _router(self) -> route.RouteScores:
+        return route.RouteScores(self._plan)
+
+    def _serve(self, routed: Routed, answers: Any) -> Any:
+        cells = routed.take(CELLS, "Cells", answers)
+        if self._plan.live:
+            return run_machine(cells, "Serve", LiveCells(self._plan))[SCORED]
+        return cells | "GroupCells" >> _group() | "Serve" >> beam.FlatMap(serve_cell, self._plan)
 
     def _pack(self, name: str, rows: Any, reader: Reader) -> tuple[Any, Any]:
         parcels, rejected, self._censuses[name] = pack(rows, f"Pack{name.title()}", reader)

@@ -8,12 +8,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import apache_beam as beam
 
-from fdstream import codec
-from fdstream.beam.files import ReadFiles, write_rejected, write_rows
+from fdstream.beam.files import ReadFiles, write_rejected
+from fdstream.beam.rewriting import CalibrateFiles, Rewriting, Written
 from fdstream.cli import on_beam
 from fdstream.cli.inputs import open_input
 from fdstream.cli.job import Job
@@ -24,14 +25,12 @@ from fdstream.engine import rules
 from fdstream.engine.reading import Reader
 from fdstream.engine.results import all_rejected
 from fdstream.engine.save import Save
-from fdstream.engine.serving import STATUSES
 from fdstream.errors import InputError
 from fdstream.io import storage
 from fdstream.io.files import FileOptions
 from fdstream.io.output import Output
 from fdstream.io.saves import write_save
 from fdstream.model import Model
-from fdstream.monitor import Totals
 from fdstream.settings import Settings
 
 
@@ -47,7 +46,6 @@ def run_files(job: Job, settings: Settings, options: FileOptions, args: argparse
         columns = of_labels.with_probabilities(label_files.has("probability")).columns
         labels = pipeline | "ReadLabels" >> ReadFiles(label_files, columns)
     rows = pipeline | "ReadScores" >> ReadFiles(files, reader.columns)
-    out = on_beam.calibrate(rows, labels, job, settings, args)
 
     with ExitStack() as stack:
         back = _Returns(output, stack)
@@ -56,6 +54,8 @@ def run_files(job: Job, settings: Settings, options: FileOptions, args: argparse
         )
         for draft in drafts:
             stack.callback(storage.delete, draft)
+        transform = partial(CalibrateFiles, Rewriting(files, output, drafts or [output.path]))
+        out = on_beam.calibrate(rows, labels, job, settings, args, transform)
         aside = job.rejected or beside(output, "rejected")
         Output(aside, files)  # checks the path
         bad_rows = out.rejected | "BadRows" >> beam.Filter(lambda bad: bad["input"] == "scores")
@@ -65,9 +65,11 @@ def run_files(job: Job, settings: Settings, options: FileOptions, args: argparse
             write_rejected(
                 bad, "WriteRejectedLabels", label_files, beside(output, "rejected-labels")
             )
-        counted = write_rows(out.scores, bad_rows, files, output, drafts or [output.path])
-        back.send("Counts", counted, lambda counts: codec.pack("counts", all=list(counts.items())))
-        back.send("Totals", out.totals | beam.CombineGlobally(Totals.merged), Totals.to_bytes)
+        written = out.scores
+        if settings.horizon_us:  # then labels are judged as they come, not with their rows
+            judged = out.totals | "Judged" >> beam.Map(lambda totals: Written(totals=totals))
+            written = (written, judged) | "AllWritten" >> beam.Flatten()
+        back.send("Written", written | beam.CombineGlobally(Written.merged), Written.to_bytes)
         if job.metrics:
             _ = out.metrics | beam.combiners.ToList() | beam.Map(_write_metrics, job.metrics)
         if job.save_model:
@@ -116,18 +118,13 @@ class _Returns:
 
 
 def _outcome(counts: Counter[str], back: _Returns) -> Outcome:
-    counted, totals = back.take("Counts"), back.take("Totals")
-    if counted is None or totals is None:
+    if (data := back.take("Written")) is None:
         raise InputError(
             "the job's results are not beside the output; on a cluster, the output must be on "
             "storage that both the workers and this machine can reach"
         )
-    outcome = Outcome(counts, totals=Totals.from_bytes(totals))
-    for name, count in codec.unpack("counts", counted)["all"]:
-        # These are exact, where a runner's counters may count a retried bundle twice.
-        is_status = name.removeprefix("rows_") in STATUSES
-        (outcome.counts if is_status else outcome.reasons)[name] = count
-    return outcome
+    written = Written.from_bytes(data)
+    return Outcome(counts + written.statuses, written.reasons, written.totals)
 
 
 def _keep(job: Job, back: _Returns, outcome: Outcome) -> None:

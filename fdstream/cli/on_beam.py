@@ -8,6 +8,7 @@ import re
 import shutil
 import tempfile
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import fields
 from typing import Any
@@ -71,11 +72,16 @@ def _refuse_misspelt(flags: list[str]) -> None:
 
 
 def calibrate(
-    rows: Any, labels: Any, job: Job, settings: Settings, args: argparse.Namespace
+    rows: Any,
+    labels: Any,
+    job: Job,
+    settings: Settings,
+    args: argparse.Namespace,
+    transform: Callable[..., Calibrate] = Calibrate,
 ) -> Calibrated:
     given = {entry.name: getattr(settings, entry.name) for entry in fields(settings)}
     layout = vars(from_flags(args, Layout))
-    out: Calibrated = rows | Calibrate(
+    out: Calibrated = rows | transform(
         labels=labels, warm_start=starting_point(job), **layout, **given
     )
     if job.models:

@@ -38,6 +38,12 @@ class Agenda(Generic[E]):
         for slots in self._windows.values():
             yield from map(_merged, slots.values())
 
+    def compact(self) -> None:
+        """Merge now, to free memory."""
+        for slots in self._windows.values():
+            for pieces in slots.values():
+                pieces[:] = [_merged(pieces)]
+
     def to_fields(self) -> list[list[Any]]:
         return [lesson.to_fields() for lesson in self]
 

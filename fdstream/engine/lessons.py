@@ -22,6 +22,9 @@ class Evidence(Protocol):
     @classmethod
     def from_bytes(cls, data: bytes, /) -> Self: ...
     def to_bytes(self) -> bytes: ...
+    @property
+    def size(self) -> int:
+        """About how many numbers it holds."""
 
 
 E = TypeVar("E", bound=Evidence)

@@ -39,6 +39,10 @@ def all_rejected(what: str, reasons: Counter[str], columns: Iterable[str]) -> In
     return InputError(f"every {what} was rejected: {causes}. The columns are {names}")
 
 
+def input_changed() -> InputError:
+    return InputError("the input changed between its two readings")
+
+
 def _refusals(reasons: Sequence[str], statuses: dict[str, int]) -> Served:
     served = Served.expired(len(reasons))
     served.statuses[:] = [statuses.setdefault(f"rejected: {why}", len(statuses)) for why in reasons]
@@ -69,8 +73,8 @@ class Results:
             pieces = list(cursor.before(position + len(batch)))
             columns = concatenate(pieces) if pieces else {"position": (), **vars(Served.expired(0))}
             if len(columns.pop("position")) != len(batch):
-                raise InputError("the input changed between its two readings")
+                raise input_changed()
             served = Served(**columns)
             yield served.onto_batch(batch, list(self._statuses)), served.statuses >= len(STATUSES)
         if next(cursor.before(rules.FOREVER), None) is not None:
-            raise InputError("the input changed between its two readings")
+            raise input_changed()

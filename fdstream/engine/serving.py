@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fdstream.arrays import Floats, Ints
@@ -50,15 +49,8 @@ class Served:
         columns = zip(*(vars(part).values() for part in parts), strict=True)
         return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, columns))
 
-    @classmethod
-    def of_batch(cls, batch: pa.RecordBatch) -> Self:
-        """The inverse of `onto_batch`."""
-        probabilities, statuses, times = batch.select(ADDED).columns
-        return cls(
-            probabilities.to_numpy(zero_copy_only=False),
-            pc.index_in(statuses, pa.array(STATUSES)).to_numpy().astype(np.int16),
-            times.cast(pa.int64()).fill_null(NEVER).to_numpy(),
-        )
+    def __getitem__(self, rows: Rows) -> Self:
+        return type(self)(*(column[rows] for column in vars(self).values()))
 
     def fill(self, rows: Rows, model: Model | None, events: Events, settings: Settings) -> None:
         """Serve `events`, which are these rows, by `model`, which is None while cold."""

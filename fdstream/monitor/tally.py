@@ -215,6 +215,13 @@ class Tally:
         totals = Totals() if self.plain is None else Rows(self.plain).totals()
         return totals if self.sums is None else Totals.merged([totals, self.sums.totals])
 
+    @property
+    def size(self) -> int:
+        """About how many numbers it holds."""
+        sketches = (self.sums.labelled, *self.sums.members) if self.sums else ()
+        plain = 0 if self.plain is None else self.plain.size
+        return plain + sum(3 * len(one.levels) for one in sketches)
+
     def _summed(self) -> Sums:
         contents = self.contents()
         return contents if isinstance(contents, Sums) else Sums.of(contents)

@@ -235,6 +235,7 @@ def test_one_keys_rows_spread_evenly_over_the_shards():
     settings = Settings(window=WINDOW)
     route = RouteScores(Plan(settings, Layout(shards=4), True, "Calibrate", None))
     route.setup()
+    route.start_bundle()
     rows, cells = make_rows(400, 1), Counter()
     for bundle in (rows[first : first + 10] for first in range(0, 400, 10)):
         events = Reader.of_scores(settings).read(bundle).events

@@ -5,12 +5,15 @@ import sys
 
 import pyarrow.parquet as pq
 import pytest
+from backfills import Backfills
 from command import calibrate, read_rows, write_rows
 from conformance import apart
 from streams import assert_as_expected, expected, make_rows, shuffled
 
 import fdstream
+from fdstream.beam import outbox
 from fdstream.cli import main
+from fdstream.io.files import Files
 
 RUNNERS = pytest.mark.parametrize("runner", [[], ["--runner", "FnApiRunner"]], ids=["own", "Beam"])
 
@@ -139,3 +142,28 @@ def test_no_output_replaces_a_file_that_a_pattern_reads(flag, runner, tmp_path, 
     assert calibrate(tmp_path / "*.jsonl", "-o", tmp_path / "o.csv", flag, source, *runner) == 1
     assert "is also an input" in capsys.readouterr().err
     assert source.read_bytes() == before
+
+
+class TestOnFnApiRunner(Backfills):
+    @pytest.fixture(params=["roomy", "cramped"])
+    def runner_flags(self, request, monkeypatch):
+        if request.param == "cramped":
+            monkeypatch.setattr(outbox, "_MOST_HELD", 6000)
+            monkeypatch.setattr(outbox, "_MOST_IN_A_NOTE", 500)
+        return ["--runner", "FnApiRunner"]
+
+
+@RUNNERS
+def test_input_that_changes_between_its_readings_is_refused(runner, tmp_path, capsys, monkeypatch):
+    rows, read = make_rows(), Files.read
+    source = write_rows(tmp_path / "in.jsonl", rows)
+
+    def grows(files, part, columns=None, *more):
+        if columns is None:
+            write_rows(source, rows + rows[:1])
+        return read(files, part, columns, *more)
+
+    monkeypatch.setattr(Files, "read", grows)
+    assert calibrate(source, "-o", tmp_path / "o.jsonl", *runner) == 1
+    assert "the input changed" in capsys.readouterr().err
+    assert not (tmp_path / "o.jsonl").exists()

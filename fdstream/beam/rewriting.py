@@ -1,0 +1,193 @@
+"""`Calibrate` from files to files, with no row in any shuffle.
+
+The first reading only teaches. Each output path then gets the models that its rows asked for, and
+its worker reads those rows again to score and write them.
+"""
+
+import tempfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import IO, Any, NamedTuple
+
+import apache_beam as beam
+from apache_beam.pvalue import TaggedOutput
+
+from fdstream import codec
+from fdstream.beam.calibrate import Calibrate
+from fdstream.beam.cells import SCORED
+from fdstream.beam.census import Census
+from fdstream.beam.elements import Message, parts_of, split
+from fdstream.beam.files import part_of
+from fdstream.beam.messages import Answer
+from fdstream.beam.parcels import ARROW, Parcel, Scored
+from fdstream.beam.plan import Plan
+from fdstream.beam.route import Routed, RouteScores
+from fdstream.beam.topology import Topology
+from fdstream.engine.groups import by_key, by_window, within
+from fdstream.engine.reading import Reader
+from fdstream.engine.results import input_changed
+from fdstream.engine.scorekeeper import before_sampling
+from fdstream.engine.serving import Served
+from fdstream.events import Events
+from fdstream.io.ahead import one_ahead
+from fdstream.io.files import Files
+from fdstream.io.output import Output, Writer
+from fdstream.monitor import Totals
+
+_WRITTEN = "written"
+
+
+class Rewriting(NamedTuple):
+    files: Files
+    output: Output
+    paths: list[str]
+    """One for all of the input, or one for each of its parts."""
+
+
+@dataclass
+class Written:
+    """Exact counts, where a runner's counters may count a retried bundle twice."""
+
+    statuses: Counter[str] = field(default_factory=Counter)
+    reasons: Counter[str] = field(default_factory=Counter)
+    """Why rows were rejected."""
+    totals: Totals = field(default_factory=Totals)
+
+    @classmethod
+    def merged(cls, parts: Iterable["Written"]) -> "Written":
+        whole = cls()
+        for part in parts:
+            whole.statuses += part.statuses
+            whole.reasons += part.reasons
+            whole.totals.merge(part.totals)
+        return whole
+
+    def to_bytes(self) -> bytes:
+        counts = [list(self.statuses.items()), list(self.reasons.items())]
+        return codec.pack("written", counts=counts, totals=self.totals.to_bytes())
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Written":
+        fields = codec.unpack("written", data)
+        statuses, reasons = (Counter(dict(pairs)) for pairs in fields["counts"])
+        return cls(statuses, reasons, Totals.from_bytes(fields["totals"]))
+
+
+class CalibrateFiles(Calibrate):
+    """Takes the batches of `ReadFiles`. In place of rows, `scores` has each path's `Written`.
+
+    Nothing is written if every row is rejected.
+    """
+
+    def __init__(self, rewriting: Rewriting, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._rewriting = rewriting
+
+    def _wire(self, plan: Plan, rows: Any) -> tuple[Topology, Any]:
+        topology = _FileTopology(self._rewriting, plan, rows, self._labels)
+        return topology, topology.written
+
+
+class _FileTopology(Topology):
+    def __init__(self, rewriting: Rewriting, *arguments: Any) -> None:
+        self._rewriting = rewriting
+        super().__init__(*arguments)
+
+    def _router(self) -> RouteScores:
+        return _RouteFiles(self._plan, one_path=len(self._rewriting.paths) == 1)
+
+    def _serve(self, routed: Routed, answers: Any) -> Any:
+        every = [(path, (b"", b"")) for path in range(len(self._rewriting.paths))]
+        by_path = (
+            self._pipeline | "EveryPath" >> beam.Create(every),
+            answers | "ByPath" >> beam.Map(lambda answer: (parts_of(answer[0])[2], answer)),
+        )
+        grouped = by_path | "Paths" >> beam.Flatten() | "GroupAnswers" >> beam.GroupByKey()
+        rewrite = beam.ParDo(_Rewrite(self._plan, self._rewriting), self._censuses["scores"])
+        outputs = split(grouped, "Rewrite", rewrite, {SCORED: Scored, _WRITTEN: Any})
+        self.written = outputs[_WRITTEN]
+        return outputs[SCORED]
+
+
+class _RouteFiles(RouteScores):
+    """A row's shard is the number of its output path, and the row itself stays behind."""
+
+    def __init__(self, plan: Plan, one_path: bool) -> None:
+        super().__init__(plan)
+        self._one_path = one_path
+
+    def _shard_for(self, parcel: Parcel) -> int:
+        return 0 if self._one_path else part_of(parcel.rows)
+
+    def _to_cell(self, *_: Any) -> Iterator[Any]:
+        return iter(())
+
+
+class _Answers:
+    """One path's answers, in a file: with many keys and windows they would not fit in memory."""
+
+    def __init__(self, messages: Iterable[Message], file: IO[bytes]) -> None:
+        self._file = file
+        self._places = {
+            tuple(parts_of(cell)[:2]): (file.tell(), file.write(answer))
+            for cell, answer in messages
+            if cell
+        }
+
+    def at(self, key: str, window: int) -> Answer:
+        if (key, window) not in self._places:
+            raise input_changed()
+        offset, size = self._places[key, window]
+        self._file.seek(offset)
+        return Answer.from_bytes(self._file.read(size))
+
+
+class _Rewrite(beam.DoFn):
+    def __init__(self, plan: Plan, rewriting: Rewriting) -> None:
+        self._settings, self._rewriting = plan.settings, rewriting
+
+    def process(self, group: tuple[int, Iterable[Message]], census: Census) -> Iterator[Any]:
+        (files, output, paths), number, written = self._rewriting, group[0], Written()
+        parts = files.parts if len(paths) == 1 else [files.parts[number]]
+        batches = (batch for part in parts for batch in files.read(part))
+        if census.rejected and not census.rows:
+            for batch in batches:
+                self._read(batch, written)
+        else:
+            with tempfile.TemporaryFile(prefix="fdstream-") as scratch:
+                answers = _Answers(group[1], scratch)
+                with output.open(paths[number]) as writer:
+                    yield from self._write(batches, answers, writer, written)
+                    if len(paths) == 1 and written.statuses.total() != census.rows:
+                        raise input_changed()
+        yield TaggedOutput(_WRITTEN, written)
+
+    def _write(
+        self, batches: Iterable[Any], answers: _Answers, writer: Writer, written: Written
+    ) -> Iterator[Any]:
+        """Gives each key's rows as they were served, for the metrics."""
+        scored = (self._score(*self._read(batch, written), answers, written) for batch in batches)
+        for batch, events, served in one_ahead(scored):
+            writer.write(batch)
+            for key, rows, of_key in by_key(events):
+                parcel = Parcel(ARROW, batch.select([]), of_key, of_key.time)
+                yield TaggedOutput(SCORED, Scored(key, parcel, served[rows]))
+
+    def _read(self, batch: Any, written: Written) -> tuple[Any, Events]:
+        parsed = Reader.of_scores(self._settings).read(batch)
+        written.reasons.update(reason for _, reason in parsed.rejected)
+        return batch if parsed.kept is None else batch.take(parsed.kept), parsed.events
+
+    def _score(
+        self, batch: Any, events: Events, answers: _Answers, written: Written
+    ) -> tuple[Any, Events, Served]:
+        settings, served = self._settings, Served.expired(len(events))
+        for key, rows, of_key in by_key(events):
+            for window, inner, part in by_window(of_key, settings.window_us):
+                served.put(within(rows, inner), answers.at(key, window).results(part, settings))
+        served.count(written.statuses)
+        if not settings.horizon_us:
+            judged = events.but(probabilities=served.probabilities)
+            written.totals.add(before_sampling(judged, settings))
+        return served.onto_batch(batch), events, served
