@@ -11,31 +11,41 @@ from apache_beam.transforms.window import TimestampedValue
 from timing import best_times, duration, machine, print_table, speedup
 from traffic import scored_batches, scored_rows
 
-from fdstream.beam import Calibrate
 from pipelines import FN_API, ours, river, run
 
 ROWS = 1_000_000
+PORTABLE = ["--runner=PortableRunner", "--environment_type=LOOPBACK"]
 
 
-def live(rows):
-    """The stateful path that unbounded input takes."""
+def unbounded(build, rows):
+    """Both sides get the same stamped rows, and ours takes its stateful path."""
     rows.is_bounded = False
-    stamped = rows | beam.Map(lambda row: TimestampedValue(row, row["timestamp"] / 1000))
-    return (stamped | Calibrate()).scores
+    return build(
+        rows | "Stamp" >> beam.Map(lambda row: TimestampedValue(row, row["timestamp"] / 1000))
+    )
+
+
+def compared(runner, work, count, peer, seconds):
+    return runner, work, f"{count:,}", duration(peer), duration(seconds), speedup(peer, seconds)
+
+
+def live_times(dicts, options):
+    works = (partial(run, dicts, partial(unbounded, build), options) for build in (river, ours))
+    return best_times(*works, rounds=1)
 
 
 def on_runner(name, options):
     batches = scored_batches(ROWS)
     dicts = [row for batch in batches for row in batch.to_pylist()]
     run(dicts[:10], river, options)  # warms the server
-    works = {"river": (dicts, river), "dict rows": (dicts, ours), "Arrow batches": (batches, ours)}
-    works["dict rows, unbounded"] = (dicts, live)
-    peer, *times = best_times(*(partial(run, *work, options) for work in works.values()), rounds=1)
-    for work, seconds in zip(list(works)[1:], times, strict=True):
-        yield name, work, f"{ROWS:,}", duration(peer), duration(seconds), speedup(peer, seconds)
+    works = (dicts, river), (dicts, ours), (batches, ours)
+    peer, *times = best_times(*(partial(run, *work, options) for work in works), rounds=1)
+    for work, seconds in zip(("dict rows", "Arrow batches"), times, strict=True):
+        yield compared(name, work, ROWS, peer, seconds)
+    yield compared(name, "dict rows, unbounded", ROWS, *live_times(dicts, options))
 
 
-def one_at_a_time(count=1000):
+def test_stream(count=1000):
     def replay(build):
         stream = TestStream()
         for row in scored_rows(count, 5).to_pylist():
@@ -44,26 +54,30 @@ def one_at_a_time(count=1000):
         with beam.Pipeline(argv=["--runner=BundleBasedDirectRunner", "--streaming"]) as pipeline:
             build(pipeline | stream.advance_watermark_to_infinity())
 
-    peer, seconds = best_times(partial(replay, river), partial(replay, ours), rounds=1)
-    yield (
-        "BundleBased",
-        "bundles of one",
-        f"{count:,}",
-        duration(peer),
-        duration(seconds),
-        speedup(peer, seconds),
-    )
+    times = best_times(partial(replay, river), partial(replay, ours), rounds=1)
+    return compared("BundleBased", "bundles of one", count, *times)
+
+
+def bundles_of_one(options, count=3000):
+    """The shuffle makes Flink, and not the source, decide where bundles end."""
+
+    def apart(build, rows):
+        return unbounded(build, rows | beam.Reshuffle())
+
+    dicts, options = scored_rows(count, 5).to_pylist(), [*options, "--max_bundle_size=1"]
+    works = (partial(run, dicts, partial(apart, build), options) for build in (river, ours))
+    return compared("Flink", "bundles of one", count, *best_times(*works, rounds=1))
 
 
 def measure():
     yield from on_runner("FnApiRunner", FN_API)
-    yield from one_at_a_time()
-    portable = ["--runner=PortableRunner", "--environment_type=LOOPBACK"]
+    yield test_stream()
     with tempfile.TemporaryDirectory() as folder, servers.prism(Path(folder)) as endpoint:
-        yield from on_runner("Prism", [*portable, f"--job_endpoint={endpoint}"])
+        yield from on_runner("Prism", [*PORTABLE, f"--job_endpoint={endpoint}"])
     with tempfile.TemporaryDirectory() as folder, servers.flink(Path(folder)) as (endpoint, *_):
-        flink = [f"--job_endpoint={endpoint}", "--parallelism=1", "--streaming"]
-        yield from on_runner("Flink", portable + flink)
+        flink = [*PORTABLE, f"--job_endpoint={endpoint}", "--parallelism=1", "--streaming"]
+        yield from on_runner("Flink", flink)
+        yield bundles_of_one(flink)
 
 
 if __name__ == "__main__":

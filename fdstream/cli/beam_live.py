@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 from dataclasses import replace
 from typing import Any
 
@@ -27,6 +28,9 @@ _FLINK_LAG = "2s"
 # Otherwise a savepoint holds an open bundle's outputs by number, and a new submission numbers
 # them differently.
 _FLINK_CHECKPOINTS = "--finish_bundle_before_checkpointing"
+# Prism spins in a thread for each bundle that is ending. With only a thread for each core, none is
+# left to hear that it has ended.
+_PRISM_THREADS = 16
 
 
 def run_live(job: Job, settings: Settings, options: FileOptions, args: argparse.Namespace) -> None:
@@ -41,6 +45,9 @@ def run_live(job: Job, settings: Settings, options: FileOptions, args: argparse.
         settings = replace(settings, max_lag=0)  # this watermark does follow the rows' own times
     # DirectRunner would fall back, unseen, to a runner that never closes a live window.
     runner = "PrismRunner" if args.runner == "DirectRunner" else args.runner
+    if runner == "PrismRunner":
+        os.environ.setdefault("GOMAXPROCS", str(max(_PRISM_THREADS, os.cpu_count() or 1)))
+        vars(args).setdefault("shards", 1)  # its workers are all in this process
     pipeline = on_beam.new_pipeline(runner, flags + args.beam_options)
 
     malformed = []
