@@ -14,7 +14,7 @@ from apache_beam.transforms.window import GlobalWindows, TimestampCombiner
 from fdstream.beam import route
 from fdstream.beam.bounded import BoundedLearner, assemble_save, serve_cell
 from fdstream.beam.cells import SCORED, LiveCells
-from fdstream.beam.elements import Message, address, split
+from fdstream.beam.elements import Message, address, runner_of, split
 from fdstream.beam.guard import guard_settings
 from fdstream.beam.joining import JOINED, STATE, BoundedBucket, LiveBuckets, decode_joined
 from fdstream.beam.learner import ANSWERS, CHANGES, LiveLearner
@@ -32,6 +32,8 @@ from fdstream.summary import Summary
 @beam.ptransform_fn
 def _group(messages: Any) -> Any:
     """By default a group is stamped at the end of time, and Prism would drop its rows as late."""
+    if runner_of(messages) == "FnApiRunner":  # it drops nothing, and each step slows a short job
+        return messages | beam.GroupByKey()
     earliest = TimestampCombiner.OUTPUT_AT_EARLIEST
     windows = beam.WindowInto(GlobalWindows(), timestamp_combiner=earliest)
     grouped = messages | "Earliest" >> windows | beam.GroupByKey()

@@ -12,8 +12,8 @@ from fdstream.arrays import Floats
 from fdstream.blocks import blocks, in_parts
 from fdstream.errors import FormatError, InputError
 from fdstream.inputs import Labels, as_scores, labelled_rows
-from fdstream.sketch.counting import levels_of
 from fdstream.sketch.levels import EMPTY, Levels, merged_levels
+from fdstream.sketch.pending import Pending
 from fdstream.sketch.relabelling import matched
 
 # Decay drops a level this light, before it reaches the slow and imprecise subnormal floats.
@@ -35,7 +35,6 @@ class ScoreSketch:
     [0.125, 0.5, 0.875]
 
     Attributes:
-        levels: the levels, in ascending order of score. Do not write to their arrays.
         rows, positive_rows: counts that ignore weights and `scale`; a label of 0.5 counts half.
         positive_square, negative_square: each class's sum of squared weights.
     """
@@ -52,6 +51,17 @@ class ScoreSketch:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.from_bytes, (self.to_bytes(),)
+
+    @property
+    def levels(self) -> Levels:
+        """In ascending order of score. Do not write to their arrays."""
+        if not (pending := self._pending).is_settled:
+            pending = self._pending = Pending(pending.levels())
+        return pending.levels()
+
+    @levels.setter
+    def levels(self, levels: Levels) -> None:
+        self._pending = Pending(levels)
 
     @property
     def exact(self) -> bool:
@@ -88,8 +98,7 @@ class ScoreSketch:
     def add(self, scores: ArrayLike, labels: ArrayLike, weights: ArrayLike | None = None) -> None:
         """Add rows. One with a blank label or a weight of 0 is skipped."""
         scores, labels, weights = labelled_rows(scores, labels, weights)
-        added = levels_of(scores, labels, weights)
-        self.levels = merged_levels([self.levels, added])
+        self._pending = self._pending.plus(scores, labels, weights)
         positives = float(np.count_nonzero(labels) if labels.dtype == bool else labels.sum())
         self.rows += len(scores)
         self.positive_rows += positives
@@ -114,6 +123,7 @@ class ScoreSketch:
     def copy(self) -> Self:
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
+        twin.levels = self.levels
         return twin
 
     def rank(self, scores: ArrayLike) -> Any:

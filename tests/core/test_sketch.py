@@ -179,3 +179,21 @@ def test_the_golden_sketch_of_format_1_still_opens():
 def test_damaged_bytes_are_refused(data):
     with pytest.raises(FormatError):
         ScoreSketch.from_bytes(data)
+
+
+def test_many_small_batches_equal_one_and_do_not_share_their_inputs():
+    rng = np.random.default_rng(0)
+    scores, labels = rng.integers(0, 3000, 300_000) / 7, rng.choice([0, 0.5, 1], 300_000)
+    weights = rng.integers(1, 4, 300_000).astype(float)
+    weights[:150_000], labels[:100_000] = 1, labels[:100_000].round()
+    whole, pieces, buffer = ScoreSketch(), ScoreSketch(), np.empty((3, 1000))
+    whole.add(scores, labels, weights)
+    for start in range(0, len(scores), 1000):
+        buffer[:] = [column[start : start + 1000] for column in (scores, labels, weights)]
+        label = buffer[1].astype(bool) if start < 100_000 else buffer[1]
+        pieces.add(buffer[0], label, buffer[2] if start >= 150_000 else None)
+        if start == 5000:
+            early = pieces.copy()
+            early.add([-1.0], [1])
+    assert pieces.to_bytes() == whole.to_bytes()
+    assert (early.rows, early.weight) == (6001, 6001)
