@@ -3,8 +3,9 @@ VENV ?= .venv
 TESTS ?= tests/integration
 
 BIN := $(VENV)/bin
-export OMP_NUM_THREADS := 1
+# On small problems BLAS's threads only slow things down, the benchmarks' peers most of all.
 export OPENBLAS_NUM_THREADS := 1
+test test-integration: export OMP_NUM_THREADS := 1
 
 .PHONY: demo test test-integration lint check-install bench bench-latency bench-runners lock
 
@@ -31,7 +32,8 @@ check-install: $(VENV)/dev.installed
 
 bench: $(VENV)/bench.installed
 	$(BIN)/python benchmarks/core.py
-	$(BIN)/python benchmarks/pipelines.py
+	$(BIN)/python benchmarks/command.py
+	$(BIN)/python benchmarks/transform.py
 
 bench-latency: $(VENV)/dev.installed
 	scripts/fetch-servers.sh

@@ -22,6 +22,7 @@ from sklearn.isotonic import IsotonicRegression
 from timing import best_times, duration, machine, print_table, speedup
 
 import fdstream
+from fdstream.blocks import blocks
 
 Isotonic = partial(IsotonicRegression, out_of_bounds="clip")
 
@@ -73,6 +74,23 @@ def sketch(rows: Rows) -> Iterator[list[str]]:
         target = 4 if count == HUGE else None
         yield compared(f"sketch {count:,}", "KLL", peer, ours[0], target)
         yield compared(f"sketch {count:,}, weighted", "KLL", peer, ours[1], target)
+    batches = [(rows.scores[at], rows.labels[at]) for at in blocks(LARGE, SMALL)]
+    peer, seconds = best_times(partial(kll_of, batches), partial(sketch_of, batches))
+    yield compared(f"sketch {LARGE:,}, {SMALL:,} at a time", "KLL", peer, seconds, None)
+
+
+def kll_of(batches: list[tuple]) -> None:
+    kll = kll_doubles_sketch()
+    for scores, _ in batches:
+        kll.update(scores)
+    kll.get_rank(0.5)
+
+
+def sketch_of(batches: list[tuple]) -> None:
+    ours = fdstream.ScoreSketch()
+    for batch in batches:
+        ours.add(*batch)
+    ours.rank(0.5)
 
 
 def fit(rows: Rows) -> Iterator[list[str]]:

@@ -10,8 +10,7 @@ from apache_beam.testing.test_stream import TestStream
 from apache_beam.transforms.window import TimestampedValue
 from timing import best_times, duration, machine, print_table, speedup
 from traffic import scored_batches, scored_rows
-
-from pipelines import FN_API, ours, river, run
+from transform import FN_API, ours, river, run
 
 ROWS = 1_000_000
 PORTABLE = ["--runner=PortableRunner", "--environment_type=LOOPBACK"]

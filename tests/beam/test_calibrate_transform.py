@@ -4,6 +4,7 @@ import gc
 import logging
 import typing
 from collections import Counter
+from pathlib import Path
 from typing import NamedTuple
 
 import apache_beam as beam
@@ -268,3 +269,16 @@ def test_display_data_and_assert_that(batch):
     with batch.pipeline() as pipeline:
         out = pipeline | beam.Create(make_rows(3)) | transform
         assert_that(out.scores | beam.Map(lambda row: row["id"]), equal_to([0, 1, 2]))
+
+
+def test_the_live_steps_keep_the_names_that_savepoints_know():
+    pipeline = beam.Pipeline(argv=["--runner=PortableRunner", "--streaming"])  # never run
+    scores, labels = (pipeline | name >> beam.Impulse() for name in ("Scores", "Labels"))
+    scores.is_bounded = labels.is_bounded = False
+    joined = {"id": "id", "horizon": "1d", "silence": "negative", "max_lag": "1s"}
+    out = scores | Calibrate(labels=labels, **joined)
+    _ = out.metrics, out.models | PublishModels("models")
+    steps = pipeline.to_runner_api().components.transforms.values()
+    golden = Path(__file__).parents[1] / "golden" / "live-steps-1.txt"
+    names = sorted(step.unique_name for step in steps if not step.subtransforms)
+    assert names == golden.read_text().splitlines()
