@@ -45,13 +45,15 @@ class Summary:
             return cls(ScoreSketch())
         if scores.ndim == 1:
             cells = None if segments is None else Cells.of(scores, labels, weights, segments)
-            return cls(_sketch_of(scores, labels, weights), cells)
+            return cls(ScoreSketch.of(scores, labels, weights), cells)
         members = tuple(
-            _sketch_of(column[scored], labels[scored], None if weights is None else weights[scored])
+            ScoreSketch.of(
+                column[scored], labels[scored], None if weights is None else weights[scored]
+            )
             for column, scored in zip(scores.T, ~np.isnan(scores.T), strict=True)
         )
         sample = Sample.of(scores, labels, weights, as_segments(segments, len(scores)))
-        return cls(_sketch_of(np.zeros(len(scores)), labels, weights), None, members, sample)
+        return cls(ScoreSketch.of(np.zeros(len(scores)), labels, weights), None, members, sample)
 
     @classmethod
     def merged(cls, summaries: Sequence["Summary"]) -> "Summary":
@@ -150,12 +152,6 @@ class Summary:
             tuple(map(ScoreSketch.from_bytes, fields["members"])),
             fields["sample"] and Sample.from_dict(fields["sample"]),
         )
-
-
-def _sketch_of(scores: Floats, labels: Floats, weights: Floats | None) -> ScoreSketch:
-    sketch = ScoreSketch()
-    sketch.add(scores, labels, weights)
-    return sketch
 
 
 def _changed(sketch: ScoreSketch, change: Callable[..., None], *arguments: object) -> ScoreSketch:

@@ -150,9 +150,8 @@ def _single_score(labelled: Labelled, settings: Settings) -> tuple[Floats, str]:
         return labelled.scores, "the score"
 
     def separation(member: int) -> float:
-        sketch, rows = ScoreSketch(), ~np.isnan(labelled.scores[:, member])
-        sketch.add(labelled.scores[rows, member], labelled.labels[rows], labelled.weights[rows])
-        auc = auc_of(sketch)
+        rows = ~np.isnan(scores := labelled.scores[:, member])
+        auc = auc_of(ScoreSketch.of(scores[rows], labelled.labels[rows], labelled.weights[rows]))
         return abs(auc.value - 0.5) if auc else -1.0
 
     best = max(range(len(settings.scores)), key=separation)

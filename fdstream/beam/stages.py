@@ -116,8 +116,7 @@ class WindowStatistics(beam.PTransform[Any, Any]):
 def _sketches(parcel: Parcel, settings: Settings) -> Iterator[Any]:
     for key, _, events in by_key(parcel.events):
         for window, _, part in by_window(events, settings.window_us):
-            sketch = ScoreSketch()
-            sketch.add(np.asarray(part.scores), np.asarray(part.labels), part.weights)
+            sketch = ScoreSketch.of(np.asarray(part.scores), np.asarray(part.labels), part.weights)
             if sketch.rows:
                 yield stamped((key, sketch), rules.start(settings, window + 1) - 1000)
 

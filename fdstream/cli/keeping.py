@@ -34,8 +34,9 @@ class Keeper:
         self._due = time.monotonic() + job.save_seconds
         start = starting_point(job)
         self.save = read_save(start) if start else None
+        self.on_model = self._keep_model if job.models or job.save_model else None
 
-    def on_model(self, model: Model) -> None:
+    def _keep_model(self, model: Model) -> None:
         """A backfill's old models must not reach a service, so its latest waits for the end."""
         self._latest[model.key] = model
         if self._job.models:

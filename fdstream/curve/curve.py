@@ -103,4 +103,5 @@ class Curve:
     @cached_property
     def _exponent(self) -> Lookup:
         knots, values = without_vast_gaps(self.scores, self.values)
-        return Lookup(knots, Pieces.through(knots, _OFFSET - values).unanchored(knots))
+        pieces = Pieces.through(knots, _OFFSET - values)
+        return Lookup(knots, pieces.unanchored(knots, math.ulp(_OFFSET)))

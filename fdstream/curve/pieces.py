@@ -42,26 +42,25 @@ class Pieces(NamedTuple):
         lines.real[1:-1] = np.where(ends == values[1:], slopes, np.nextafter(slopes * _SHORT, 0))
         return cls(lines, anchors, None if divided else np.pad(widths, 1, constant_values=1))
 
-    def unanchored(self, knots: Floats) -> "Pieces":
+    def unanchored(self, knots: Floats, rounding: float) -> "Pieces":
         """Nearly the same lines, anchored at 0 where they still start and stop as they should.
 
-        That saves a look-up. It suits levels that are all large beside their differences.
+        That saves a look-up. It suits levels that are all large, and so multiples of `rounding`.
         """
         if self.anchors is None or self.widths is not None:
             return self
         levels, next_levels = self.lines.imag[1:-1], self.lines.imag[2:]
         starts, ends, way = knots[:-1], knots[1:], np.sign(next_levels - levels)
-        slopes = self.lines.real[1:-1] - _TRIALS * (
-            way * np.abs(np.spacing(levels)) / (ends - starts)
-        )
+        slopes = self.lines.real[1:-1] - (_TRIALS * rounding) * (way / (ends - starts))
         products = slopes * starts
         intercepts = levels - products
         safe = (products + intercepts == levels) & (np.abs(products) < _LARGEST_PRODUCT)
         safe &= np.minimum((next_levels - (slopes * ends + intercepts)) * way, slopes * way) >= 0
         lines, anchors = self.lines.copy(), self.anchors.copy()
-        for found, line in zip(safe, slopes + 1j * intercepts, strict=True):
-            np.copyto(lines[1:-1], line, where=found)
-        anchors[1:-1][safe[0] | safe[1]] = 0
+        for found, slope, intercept in zip(safe, slopes, intercepts, strict=True):
+            np.copyto(lines.real[1:-1], slope, where=found)
+            np.copyto(lines.imag[1:-1], intercept, where=found)
+            anchors[1:-1][found] = 0
         return Pieces(lines, anchors, None)
 
     def repeated(self, counts: Ints) -> "Pieces":

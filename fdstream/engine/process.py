@@ -79,7 +79,8 @@ class Engine:
     def finish(self) -> None:
         """Close the last window, at the end of input. Take any save before this."""
         latest = self.clock // self.settings.window_us
-        self._close_before(rules.last_model_window(self.settings, latest))
+        is_wanted = self._on_model is not None or self._metrics is not None  # no row is left
+        self._close_before(rules.last_model_window(self.settings, latest), fit=is_wanted)
         if self._metrics is not None:
             self._metrics.advance(latest + 1)
 
@@ -145,7 +146,7 @@ class Engine:
             timeline.add(taught, self.clock, self.counts)
             self._alarms.add(key, timeline.agenda.first)
 
-    def _close_before(self, window: int) -> None:
+    def _close_before(self, window: int, fit: bool = True) -> None:
         if window <= self._window:
             return
         if self.join is not None:
@@ -157,13 +158,12 @@ class Engine:
         oldest = rules.oldest_open(self.settings, self.clock)
         for key in self._alarms.pop_before(window):
             timeline, models = self._timelines[key], self._models[key]
-            for change in timeline.advance(window, self.counts):
+            for change in timeline.advance(window, self.counts, fit):
                 if self._metrics is not None:
                     self._metrics.keeper(key).note(change)
                 if change.model is not None:
                     models.add(change.window, change.model)
                     models.forget_before(oldest)
-                    self.counts["models"] += 1
                     if self._on_model:
                         self._on_model(change.model)
             self._alarms.add(key, timeline.agenda.first)

@@ -57,12 +57,16 @@ class Timeline:
             else:
                 self.agenda.add(lesson)
 
-    def advance(self, window: int, counts: Counter[str]) -> Iterator[Change]:
-        """Fold what is known before `window` starts. Time never runs backward."""
+    def advance(self, window: int, counts: Counter[str], fit: bool = True) -> Iterator[Change]:
+        """Fold what is known before `window` starts. Time never runs backward.
+
+        Without `fit` the labels are only counted, which is for a timeline that has no more use.
+        """
         for closed, lessons in self.agenda.pop_before(window):
             was_dead = self._feed_dead
             self._watch_feed(closed, lessons)
-            model = self._fold(closed, list(self._cohorts(lessons, counts)))
+            cohorts = list(self._cohorts(lessons, counts))
+            model = self._fold(closed, cohorts) if fit and cohorts else None
             if model is not None or self._feed_dead != was_dead:
                 counts["feed_outages"] += self._feed_dead and not was_dead
                 yield Change(closed + 1, model, self._feed_dead)
@@ -103,8 +107,6 @@ class Timeline:
         return rules.start(settings, first) < end and start < rules.start(settings, last + 1)
 
     def _fold(self, window: int, cohorts: list[tuple[int, Summary]]) -> Model | None:
-        if not cohorts:
-            return None
         self._calibrator.fold(window, cohorts)
         model = self._calibrator.model
         if model is None:

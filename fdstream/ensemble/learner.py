@@ -144,8 +144,7 @@ class EnsembleLearner:
 
 def _sketch_of(scores: Floats, weight: Floats, positive: Floats, whole: ScoreSketch) -> ScoreSketch:
     """The sketch of a sample's rows, with the total weight of the rows that they stand for."""
-    sketch = ScoreSketch()
-    sketch.add(scores, positive / np.where(weight > 0, weight, 1.0), weight)
+    sketch = ScoreSketch.of(scores, positive / np.where(weight > 0, weight, 1.0), weight)
     sketch.scale(*[whole.weight / (sketch.weight or 1.0)] * 2)
     # Equal rows are one heavy row in a sample, which would understate the effective size.
     sketch.positive_square = max(whole.positive_square, whole.positive_weight**2 / ROWS_PER_CLASS)

@@ -2,9 +2,10 @@
 
 import io
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from fdstream.errors import InputError
+from fdstream.settings import setting
 
 FORMATS = ("csv", "jsonl", "parquet")
 _ENDINGS = {
@@ -21,28 +22,11 @@ _ENDINGS = {
 
 @dataclass(frozen=True, kw_only=True)
 class FileOptions:
-    """Each field's metadata are the arguments of its argparse flag."""
-
-    format: str | None = field(
-        default=None,
-        metadata={"help": "of the input, if its ending does not say", "choices": FORMATS},
-    )
-    delimiter: str | None = field(
-        default=None,
-        metadata={"help": "between CSV cells; by default , ; | or tab", "metavar": "CHAR"},
-    )
-    decimal: str | None = field(
-        default=None,
-        metadata={"help": "the decimal mark in CSV numbers: . or ,", "metavar": "CHAR"},
-    )
-    encoding: str = field(
-        default="utf-8",
-        metadata={"help": "of CSV and JSON Lines, such as cp1252 or utf-16", "metavar": "NAME"},
-    )
-    skip_lines: int = field(
-        default=0,
-        metadata={"help": "lines to skip at the top of each file", "metavar": "N", "type": int},
-    )
+    format: str | None = setting(None, "of the input, if its ending does not say", choices=FORMATS)
+    delimiter: str | None = setting(None, "between CSV cells; by default , ; | or tab", "CHAR")
+    decimal: str | None = setting(None, "the decimal mark in CSV numbers: . or ,", "CHAR")
+    encoding: str = setting("utf-8", "of CSV and JSON Lines, such as cp1252 or utf-16", "NAME")
+    skip_lines: int = setting(0, "lines to skip at the top of each file", "N", type=int)
 
     def __post_init__(self) -> None:
         if self.delimiter in ("tab", "\\t"):

@@ -58,9 +58,7 @@ class Rows:
 def sketch_of(labelled: Floats) -> ScoreSketch:
     """The levels of what `Rows.labelled` gave, without any that a cold ensemble left unscored."""
     scores, labels, weights = labelled.compress(~np.isnan(labelled[0]), axis=1)
-    sketch = ScoreSketch()
-    sketch.add(scores, labels, None if (weights == 1).all() else weights)
-    return sketch
+    return ScoreSketch.of(scores, labels, None if (weights == 1).all() else weights)
 
 
 @dataclass(frozen=True)
@@ -99,10 +97,7 @@ class Sums:
     @classmethod
     def of(cls, rows: Rows) -> Self:
         labelled = rows.labelled()
-        members = []
-        for scores in rows.member_scores():
-            members.append(ScoreSketch())
-            members[-1].add(scores, np.zeros(len(scores)))
+        members = [ScoreSketch.of(one, np.zeros(len(one), bool)) for one in rows.member_scores()]
         return cls(
             Counts.of(rows, labelled),
             rows.totals(),

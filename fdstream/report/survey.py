@@ -139,7 +139,7 @@ class Survey:
             usable = ~np.isnan(rows.labels + rows.scores)
             rows = rows if usable.all() else rows.take(usable)
             self._add_totals(key.totals, rows)
-            key.labelled.add(rows.scores, rows.labels, self._weights_of(rows))
+            key.labelled.merge(self._sketch_of(rows))
             if place < DRAWN_KEYS:
                 self._add_drawn(key, rows)
         for period, found in groups(chunk.periods):
@@ -147,16 +147,18 @@ class Survey:
 
     def _add_drawn(self, key: Key, rows: _Rows) -> None:
         for period, found in groups(rows.periods):
-            part = rows.take(found)
-            key.periods[period].add(part.scores, part.labels, self._weights_of(part))
+            key.periods[period].merge(self._sketch_of(rows.take(found)))
         cold = np.isnan(rows.served)
         rows = rows.take(~cold) if cold.any() else rows
-        key.observed.add(rows.scores, rows.labels, self._weights_of(rows))
-        key.expected.add(rows.scores, rows.served.clip(0, 1), self._weights_of(rows))
+        key.observed.merge(self._sketch_of(rows))
+        key.expected.merge(self._sketch_of(rows._replace(labels=rows.served.clip(0, 1))))
 
     def _add_totals(self, totals: Totals, rows: _Rows) -> None:
         raw = None if self.is_ensemble else rows.scores
         totals.add_columns(raw, rows.served, rows.labels, self._weights_of(rows))
+
+    def _sketch_of(self, rows: _Rows) -> ScoreSketch:
+        return ScoreSketch.of(rows.scores, rows.labels, self._weights_of(rows))
 
     def _weights_of(self, rows: _Rows) -> Floats | None:
         weighted = self.settings.weight or self.settings.negative_sample_rate < 1

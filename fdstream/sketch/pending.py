@@ -7,8 +7,8 @@ from fdstream.inputs import Labels
 from fdstream.sketch.counting import levels_of
 from fdstream.sketch.levels import Levels, merged_levels
 
-# Up to 3 MB waits.
-_MOST_ROWS, _MOST_BATCHES = 1 << 17, 512
+# Up to 1.6 MB waits.
+_MOST_ROWS, _MOST_BATCHES = 1 << 16, 512
 
 _Batch = tuple[Floats, Labels, Floats | None]
 

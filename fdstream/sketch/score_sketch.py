@@ -40,11 +40,17 @@ class ScoreSketch:
     """
 
     def __init__(self) -> None:
-        self.levels = EMPTY
+        self._pending: Pending = Pending(EMPTY)
         self.rows = 0
         self.positive_rows = 0.0
         self.positive_square = 0.0
         self.negative_square = 0.0
+
+    @classmethod
+    def of(cls, scores: ArrayLike, labels: ArrayLike, weights: ArrayLike | None = None) -> Self:
+        sketch = cls()
+        sketch.add(scores, labels, weights)
+        return sketch
 
     def __repr__(self) -> str:
         return f"ScoreSketch(rows={self.rows}, levels={len(self.levels)}, exact={self.exact})"

@@ -51,7 +51,8 @@ class RankTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  #
             self.sketches_ = [ScoreSketch() for _ in features.T]
         for sketch, column in zip(self.sketches_, features.T, strict=True):
             # A blank label makes the sketch skip the row.
-            sketch.add(np.nan_to_num(column), np.where(np.isnan(column), np.nan, 0), weights)
+            labels = np.where(np.isnan(column), np.nan, 0)
+            sketch.merge(ScoreSketch.of(np.nan_to_num(column), labels, weights))
         return self
 
 
@@ -59,7 +60,6 @@ def ranks_of(features: Floats, sketches: Sequence[ScoreSketch]) -> Floats:
     """Each column's ranks in its sketch; NaN for NaN, and where the sketch has seen nothing."""
     ranks = np.full(features.shape, np.nan, order="F")
     for sketch, column, out in zip(sketches, features.T, ranks.T, strict=True):
-        if sketch.rows:
-            known = ~np.isnan(column)
-            out[known] = sketch.rank(column[known])
+        if len(sketch.levels):
+            out[:] = sketch.levels.rank_curve(np.ascontiguousarray(column))
     return ranks
