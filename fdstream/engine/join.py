@@ -26,9 +26,10 @@ class _Run:
     latest: int
 
     @classmethod
-    def of(cls, events: Events, taken: Flags) -> Self:
+    def of(cls, events: Events, taken: Flags, in_runs: bool = False) -> Self:
         assert events.digests is not None
-        order = np.argsort(events.digests)
+        # The stable sort merges sorted runs in one pass, but is the slower on rows in no order.
+        order = np.argsort(events.digests, stable=in_runs)
         digests = events.digests[order]
         if (digests[1:] == digests[:-1]).any():
             order = np.lexsort((~taken, events.time, events.digests))
@@ -184,4 +185,4 @@ def _push(stack: list[_Part], part: _Part, merge: Callable[[_Part, _Part], _Part
 
 def _merge_runs(older: _Run, newer: _Run) -> _Run:
     events = Events.joined([older.events, newer.events])
-    return _Run.of(events, np.concatenate([older.taken, newer.taken]))
+    return _Run.of(events, np.concatenate([older.taken, newer.taken]), in_runs=True)
