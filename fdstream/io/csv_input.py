@@ -34,6 +34,7 @@ class CsvFile:
 
     def __init__(self, path: str, options: FileOptions) -> None:
         self.path, self._options = path, options
+        self._asked: set[str] = set()
         with open_text(path, options) as file:
             (above, header), head = _header_of(file), file.block(_HEAD)
         if "\0" in header:
@@ -53,12 +54,22 @@ class CsvFile:
             )
         )
 
+    def answer_to(self, name: str) -> None:
+        """If no column has this name, give it to the only one that has it in another case."""
+        self._asked.add(name)
+        names = self.schema.names
+        alike = [at for at, own in enumerate(names) if own.casefold() == name.casefold()]
+        if len(alike) == 1 and names[alike[0]] not in self._asked:
+            self.schema = self.schema.set(alike[0], self.schema.field(alike[0]).with_name(name))
+
     def check(self, name: str) -> None:
         """Raise InputError if the column is there twice, or its header is under a title."""
         if sum(field.metadata[HEADER].decode().strip() == name for field in self.schema) > 1:
             raise repeated_column(name, self.path)
         for above, row in self._top.items():
-            if name not in self.schema.names and name in map(str.strip, row):
+            if name not in self.schema.names and name.casefold() in (
+                c.strip().casefold() for c in row
+            ):
                 raise InputError(
                     f"{missing_column(name, self.schema.names, self.path)}; if its header is on "
                     f"line {above + 1}, give --skip-lines {above}"

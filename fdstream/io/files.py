@@ -81,7 +81,10 @@ class Files:
         return found
 
     def has(self, name: str) -> bool:
-        """Whether any file has this column."""
+        """Whether any file has this column. A CSV column in another case takes the name."""
+        for path, reader in self.readers.items():
+            if isinstance(reader, CsvFile) and name not in self.partitions[path]:
+                reader.answer_to(name)
         json_files = [file for file in self.readers.values() if isinstance(file, JsonLinesFile)]
         return name in self._first_columns or any(file.has(name) for file in json_files)
 
@@ -90,10 +93,11 @@ class Files:
         for name in columns:
             if name in self._found:
                 continue
+            is_there = self.has(name)
             for reader in self.readers.values():
                 if isinstance(reader, CsvFile):
                     reader.check(name)
-            if not self.has(name):
+            if not is_there:
                 raise self._missing(name)
             self._found.add(name)
 
@@ -129,7 +133,7 @@ class Files:
             return ParquetFile(path)
         return CsvFile(path, self.options) if kind == "csv" else JsonLinesFile(path, self.options)
 
-    @cached_property
+    @property
     def _first_columns(self) -> list[str]:
         """The columns that are known without reading any file to its end."""
         return self._names(lambda file: file.first_keys)

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 from backfills import Backfills
@@ -142,6 +144,32 @@ def test_no_output_replaces_a_file_that_a_pattern_reads(flag, runner, tmp_path, 
     assert calibrate(tmp_path / "*.jsonl", "-o", tmp_path / "o.csv", flag, source, *runner) == 1
     assert "is also an input" in capsys.readouterr().err
     assert source.read_bytes() == before
+
+
+@RUNNERS
+def test_csv_headers_may_be_in_any_case(runner, tmp_path, capsys):
+    rows = make_rows()
+    table = pd.DataFrame(rows)
+    table.to_csv(tmp_path / "clean.csv", index=False)
+    table[:400].rename(columns=str.title).to_csv(tmp_path / "a1.csv", index=False)
+    table[400:].rename(columns={"id": "Id", "label": "LABEL"}).to_csv(
+        tmp_path / "a2.csv", index=False
+    )
+    flags = ["--report", tmp_path / "r.html", *runner]
+    assert calibrate(tmp_path / "a?.csv", "-o", tmp_path / "o.csv", *flags) == 0
+    found = pd.read_csv(tmp_path / "o.csv")
+    assert {"Score", "Label", "Timestamp"} <= set(found) and "LABEL" not in found
+    assert calibrate(tmp_path / "clean.csv", "-o", tmp_path / "o.csv") == 0
+    clean = pd.read_csv(tmp_path / "o.csv")["probability"]
+    assert clean.notna().any()
+    np.testing.assert_allclose(found["probability"], clean, rtol=1e-9)
+
+    reports = []
+    for source in ("a?.csv", "clean.csv"):
+        capsys.readouterr()
+        assert main(["evaluate", str(tmp_path / source), "--window", "10s"]) == 0
+        reports.append(capsys.readouterr().out)
+    assert reports[0] == reports[1]
 
 
 class TestOnFnApiRunner(Backfills):

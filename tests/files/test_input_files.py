@@ -128,7 +128,10 @@ def test_the_error_names_the_flag_that_settles_it(files, name, content, message,
         ("a.jsonl", "\n", "is empty"),
         ("a.csv", "score,score\n1,2\n", "more than one column named 'score'"),
         ("a.csv", 'score,note\n1,"open\n2,b\n', "never closed"),
-        ("a.csv", "id,Score\n", "did you mean 'Score'"),
+        ("a.csv", "id,Scores\n", "did you mean 'Scores'"),
+        ("a.csv", "Score,SCORE\n1,2\n", "no column 'score'"),
+        ("a.csv", "A title\nid,Score\n1,2\n", "--skip-lines 1"),
+        ("a.jsonl", '{"Score": 1}\n', "did you mean 'Score'"),
         ("a.jsonl", '{"id": "score", "a": {"score": 1}}\n', "columns are 'id', 'a'"),
         ("a.json", '[{"score": 1}]', "not JSON Lines"),
         ("a.json", '{\n "score": 1\n}', "not JSON Lines"),
@@ -142,6 +145,14 @@ def test_the_error_names_the_flag_that_settles_it(files, name, content, message,
 def test_unusable_files(files, name, content, message):
     with pytest.raises(InputError, match=message):
         scores_of(files(name, content))
+
+
+def test_a_header_in_another_case_never_takes_an_exact_name(files, tmp_path):
+    assert scores_of(files("a.csv", "Score,score\n1,2\n")) == [2]
+    with pytest.raises(InputError, match="no column 'score'"):
+        files("a.csv", "Score\n1\n").require(["Score", "score"])
+    files("split/day=1/a.csv", "Day\n2\n")
+    assert rows_of(Files([tmp_path / "split"]), ["day", "Day"]) == [{"day": "1", "Day": "2"}]
 
 
 def test_a_pipe_is_refused_without_being_opened(tmp_path):
