@@ -103,9 +103,8 @@ class Events:
         for name, first in parts[0].columns().items():
             pieces = [getattr(part, name) for part in parts]
             if all(piece is not None for piece in pieces):
-                columns[name] = (_joined_names if isinstance(first, Names) else np.concatenate)(
-                    pieces
-                )
+                is_text = isinstance(first, Names)
+                columns[name] = _joined_names(pieces) if is_text else np.concatenate(pieces)
         return cls(**columns)
 
     def to_fields(self) -> dict[str, Any]:
