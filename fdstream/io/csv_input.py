@@ -66,10 +66,10 @@ class CsvFile:
         """Raise InputError if the column is there twice, or its header is under a title."""
         if sum(field.metadata[HEADER].decode().strip() == name for field in self.schema) > 1:
             raise repeated_column(name, self.path)
+        if name in self.schema.names:
+            return
         for above, row in self._top.items():
-            if name not in self.schema.names and name.casefold() in (
-                c.strip().casefold() for c in row
-            ):
+            if any(cell.strip().casefold() == name.casefold() for cell in row):
                 raise InputError(
                     f"{missing_column(name, self.schema.names, self.path)}; if its header is on "
                     f"line {above + 1}, give --skip-lines {above}"

@@ -82,9 +82,7 @@ class Files:
 
     def has(self, name: str) -> bool:
         """Whether any file has this column. A CSV column in another case takes the name."""
-        for path, reader in self.readers.items():
-            if isinstance(reader, CsvFile) and name not in self.partitions[path]:
-                reader.answer_to(name)
+        self._match_case(name)
         json_files = [file for file in self.readers.values() if isinstance(file, JsonLinesFile)]
         return name in self._first_columns or any(file.has(name) for file in json_files)
 
@@ -93,11 +91,11 @@ class Files:
         for name in columns:
             if name in self._found:
                 continue
-            is_there = self.has(name)
+            self._match_case(name)
             for reader in self.readers.values():
                 if isinstance(reader, CsvFile):
                     reader.check(name)
-            if not is_there:
+            if not self.has(name):
                 raise self._missing(name)
             self._found.add(name)
 
@@ -126,6 +124,11 @@ class Files:
                     batch = batch.append_column(name, constant)
             is_lines = JSON_LINE in batch.schema.names
             yield batch if is_lines else _select(batch, columns or self.columns)
+
+    def _match_case(self, name: str) -> None:
+        for path, reader in self.readers.items():
+            if isinstance(reader, CsvFile) and name not in self.partitions[path]:
+                reader.answer_to(name)
 
     def _reader(self, path: str) -> InputFile:
         kind = self.format(path)
