@@ -55,7 +55,7 @@ class Job:
         if "id" in settings:
             self._inputs = {"Scores": SCORES, "Labels": POSITIVES}
             settings |= {"labels": live_source(pipeline, "Labels"), "id_buckets": 2}
-        out = live_source(pipeline, "Scores") | Calibrate(shards=2, **settings | changed)
+        out = live_source(pipeline, "Scores") | Calibrate(**{"shards": 2, **settings, **changed})
         _ = (out.models, live_source(pipeline, "Models")) | beam.Flatten() | PublishModels(models)
         outputs = out.scores, out.metrics
         self.runner = MemoryRunner(pipeline)
@@ -132,6 +132,17 @@ def test_a_savepoint_of_format_1_continues(name, tmp_path):
 def test_a_savepoint_of_this_release_continues(tmp_path):
     savepoint = Job("joined", tmp_path / "first").run_to_savepoint()
     assert_continues("joined", read_savepoint(savepoint), tmp_path)
+
+
+def test_late_rows_get_their_windows_model_from_old_cells_and_new(tmp_path):
+    job = Job("arrow", tmp_path, golden("arrow"), shards=4)
+    # Four rows in a row go to the four shards. The last are of the newest model's window.
+    late = [row for first in (1000, 1200) for row in backfill("arrow")[first : first + 4]]
+    for row in late:
+        repeat = ROWS[row["id"]] | {"weight": 0.0}
+        job.runner.send("Scores", [(pa.RecordBatch.from_pylist([repeat]), row["timestamp"])])
+    rows, _ = job.finish()
+    assert_as_expected([row for row in rows if row["weight"] == 0], as_expected(late))
 
 
 @pytest.mark.parametrize("changed", [{"key": None}, {"id_buckets": 3}], ids=str)

@@ -15,7 +15,8 @@ from topics import BROKER_TIME
 
 import fdstream
 
-SUBMIT = Path(__file__).parents[2] / "pipelines" / "flink" / "submit.sh"
+ROOT = Path(__file__).parents[2]
+SUBMIT = "pipelines/flink/submit.sh"
 WINDOW_MS = 4000
 SETTINGS = {"window": f"{WINDOW_MS}ms"}
 
@@ -40,8 +41,11 @@ class Traffic(threading.Thread):
                 for n, (score, label) in enumerate(zip(scores.tolist(), labels, strict=True))
             ]
             with self.paused:
-                self.topic.send(rows, partition=int(rng.integers(2)))
+                self.send(rows, partition=int(rng.integers(2)))
                 self.sent += len(rows)
+
+    def send(self, rows, partition):
+        self.topic.send(rows, partition)
 
     def finish(self):
         self._finished.set()
@@ -66,38 +70,50 @@ class LiveJob(ExitStack):
         # The broker's clock, not the load on this machine, decides whether a row is in order.
         self.input, self.output = new_topic(2, BROKER_TIME), new_topic()
         self.models = folder / "models"
-        port = free_port()
         self._environment = os.environ | {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "JOB_ENDPOINT": flink.job_endpoint,
             "EXPANSION_SERVICE": expansion_service,
-            "WORKER_POOL": f"localhost:{port}",
         }
-        pool = ["python", "-m", "apache_beam.runners.worker.worker_pool_main"]
-        pool.append(f"--service_port={port}")
-        self._pool = self.enter_context(
-            running(pool, folder / "pool.log", port, env=self._environment)
-        )
+        self._workers = self.enter_context(ExitStack())
+        self.use_code()
         self.enter_context(flink.cancelling())
         self._launches = 0
+
+    def use_code(self, launcher=ROOT, workers=ROOT):
+        """Start a new pool of workers. It and later launches take their code from these folders."""
+        self._workers.close()
+        self._code, port = launcher, free_port()
+        self._environment["WORKER_POOL"] = f"localhost:{port}"
+        pool = ["python", "-m", "apache_beam.runners.worker.worker_pool_main"]
+        pool.append(f"--service_port={port}")
+        self._pool = self._workers.enter_context(
+            running(pool, self.folder / "pool.log", port, **self._importing_from(workers))
+        )
+
+    def _importing_from(self, code):
+        path = f"{code}{os.pathsep}{os.environ['PYTHONPATH']}"
+        return {"cwd": code, "env": self._environment | {"PYTHONPATH": path}}
 
     def launch(self, *flags):
         self._launches += 1
         self.log = self.folder / f"launch-{self._launches}.log"
-        command = [SUBMIT, self.input.uri, "-o", self.output.uri, "--timestamp=none"]
+        command = [self._code / SUBMIT, self.input.uri, "-o", self.output.uri, "--timestamp=none"]
         command += [f"--{name}={value}" for name, value in SETTINGS.items()]
         command += [f"--models={self.models}", "--checkpointing_interval=3000"]
         command += ["--job_server_timeout=240", *flags]
-        self.launcher = self.enter_context(running(command, self.log, env=self._environment))
+        self.launcher = self.enter_context(
+            running(command, self.log, **self._importing_from(self._code))
+        )
         self.wait = while_alive(self.launcher, self.log)
 
     def start(self, *flags):
         self.launch(*flags)
         (self.id,) = self.wait(self.flink.running_jobs, "the job to start")
 
-    def feed(self):
+    def feed(self, traffic=Traffic):
         self.checkpoint()  # by then the workers are up
-        self.traffic = Traffic(self.input)
+        self.traffic = traffic(self.input)
         self.callback(self.traffic.finish)
 
     def catch_up(self, more=0):
