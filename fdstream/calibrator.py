@@ -125,6 +125,20 @@ class Calibrator:
             self._learn(window, cohorts)
         self._window = window
 
+    def rewind(self, window: int) -> None:
+        """Take folds from `window` on again, after a few rows with wrong times were folded later.
+
+        Those rows stay learned. A fixed half-life has faded the rest by the time that seemed to
+        pass, which is undone for each score's own curve where the rest can still be told apart.
+        """
+        if self._window < window:
+            return
+        for learner in (self._learner, self._segments):
+            if learner is not None:
+                learner.rewind(window)
+        self._window = window - 1
+        self._model = self._curve = None
+
     def to_bytes(self) -> bytes:
         """The whole state. A calibrator read back from it goes on exactly as this one would."""
         state = {name: getattr(self, f"_{name}") for name in _PLAIN_STATE}

@@ -69,6 +69,14 @@ class EnsembleLearner:
         self.memory.scale(kept, kept)
         self.memory.merge(_sketch_of(log_odds, weight, positive, labels.sketch))
 
+    def rewind(self, window: int) -> None:
+        """Take any later folds to have happened just before `window`."""
+        if self._window is not None and self._window >= window:
+            for learner in (self._prevalence, *self._members):
+                learner.rewind(window)
+            self._weights.forget_leads()  # their variance grew with the seeming delay
+            self._window, self._pool = window - 1, None
+
     def curve(self) -> Pool:
         """The map from scores to log-odds that serves from the next window on."""
         self._pool = self._pool or self._pooled()

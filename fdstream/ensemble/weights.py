@@ -55,6 +55,9 @@ class MemberWeights:
         self.regression, self.bias = self.regression.faded(kept), self.bias.faded(kept)
         self.leads, self.variance = kept * self.leads, kept * self.variance
 
+    def forget_leads(self) -> None:
+        self.leads, self.variance, self.windows = np.zeros_like(self.leads), 0.0, 0.0
+
     def judge(
         self,
         evidence: Floats,

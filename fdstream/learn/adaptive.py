@@ -80,6 +80,12 @@ class Adaptive:
             self._refit(unit)
         self._publish(window, self._pace.delay, window - min(scored for scored, _ in cohorts))
 
+    def rewind(self, window: int) -> None:
+        """Take any later folds to have happened just before `window`, and forget their delays."""
+        if self._pool.windows[-1] >= window:
+            self._pool.rewind(window)
+            self._pace = Pace()
+
     def curve(self) -> Curve:
         basis = self._basis
         if self.memory.exact:

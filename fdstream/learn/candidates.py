@@ -102,6 +102,13 @@ class Candidates:
             del self.windows[dropped]
             self.snapshots = np.delete(self.snapshots, dropped, axis=0)
 
+    def rewind(self, window: int) -> None:
+        """Date the newest snapshot just before `window`, and drop the others from then on."""
+        earlier = bisect_left(self.windows, window - 1)
+        self.windows = [*self.windows[:earlier], window - 1]
+        self.snapshots = np.concatenate([self.snapshots[:earlier], self.snapshots[-1:]])
+        self.longest_delay = min(self.longest_delay, window - 1 - self.windows[0])
+
     def translate(self, translation: Floats) -> None:
         """Carry the snapshots over to refitted energies."""
         self.snapshots = self.snapshots @ translation

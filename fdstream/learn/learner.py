@@ -1,6 +1,7 @@
 """The learner of one score: labelled sketches in, window by window, and a curve out."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -53,9 +54,7 @@ class Learner:
         if self._adaptive:
             self._adaptive.fold(window, cohorts)
             return
-        kept = 1.0
-        if self._half_life and self._window is not None:
-            kept = 0.5 ** min((window - self._window) / self._half_life, _MAX_HALF_LIVES)
+        kept = 1.0 if self._window is None else self._kept(window - self._window)
         labels = ScoreSketch.merged(sketch for _, sketch in cohorts)
         self._memory = self._memory.copy()
         self._memory.scale(kept, kept)
@@ -66,6 +65,14 @@ class Learner:
             delay = window - min(scored for scored, _ in cohorts)
             self._adaptive = Adaptive(self._energy == "learned", window, self._memory, delay)
             self._memory = ScoreSketch()
+
+    def rewind(self, window: int) -> None:
+        """Take any later folds to have happened just before `window`."""
+        if self._adaptive:
+            self._adaptive.rewind(window)
+        elif self._window is not None and self._window >= window:
+            self._undo_fading(self._kept(self._window - window + 1))
+            self._window = window - 1
 
     def fermi_dirac(self) -> FermiDirac:
         """The paper's fit on `memory`."""
@@ -108,3 +115,22 @@ class Learner:
         except (KeyError, TypeError) as error:
             raise FormatError(f"this learner is damaged: {error}") from error
         return learner
+
+    def _kept(self, windows: int) -> float:
+        """The share of a label's weight that outlasts so many windows."""
+        return 0.5 ** min(windows / self._half_life, _MAX_HALF_LIVES) if self._half_life else 1.0
+
+    def _undo_fading(self, kept: float) -> None:
+        """Restore the levels whose weight is nearer to `kept` rows than to one, on a log scale."""
+        if kept == 1:
+            return
+        levels, unit = self._memory.levels, row_weight(self._totals)
+        factor = np.where(levels.weight < unit * kept**0.5, 1 / kept, 1.0)
+        restored = np.array([levels.negative, levels.positive]) * factor
+        if restored.sum() > 2 * unit * self._memory.rows:  # so some had faded for less long
+            return
+        self._totals = self._totals / np.where(self._totals[0], self._totals[0], 1.0)
+        self._totals *= restored.sum(axis=1)
+        self._memory, self._fit = self._memory.copy(), None
+        self._memory.levels = replace(levels, negative=restored[0], positive=restored[1])
+        self._memory.negative_square, self._memory.positive_square = self._totals[1].tolist()

@@ -71,6 +71,12 @@ class Judge:
             del forecasts[1 + int(np.argmin(ages[:-2] - ages[2:]))]
         self.forecasts = forecasts
 
+    def rewind(self, window: int) -> None:
+        """Keep the forecasts that served before `window`, and no delay that goes back further."""
+        self.forecasts = [past for past in self.forecasts if past.window < window - 1]
+        oldest = self.forecasts[0].window if self.forecasts else window - 1
+        self.longest_delay = min(self.longest_delay, window - 1 - oldest)
+
     def rebase(self, offset: float, slope: float) -> None:
         """Note that the shared log-odds z have become offset + slope·z."""
         self.forecasts = [

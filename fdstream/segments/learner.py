@@ -84,6 +84,12 @@ class SegmentLearner:
         roster.trim(self._idle_limit)
         self._refit_shares()
 
+    def rewind(self, window: int) -> None:
+        """Take any later folds to have happened just before `window`."""
+        if self._window is not None and self._window >= window:
+            self._judge.rewind(window)
+            self._window = window - 1
+
     def lines(self) -> Lines | None:
         """What serves from the next window on; None if every segment has expired."""
         names, sums = self._roster.names, self._roster.sums
