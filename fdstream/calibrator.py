@@ -17,6 +17,7 @@ from fdstream.inputs import as_scores, teaching
 from fdstream.label_counts import LabelCounts
 from fdstream.learn import Learner
 from fdstream.model import Model
+from fdstream.negatives import Negatives, NegativeTracker
 from fdstream.segments.learner import SegmentLearner
 from fdstream.segments.names import as_segments
 from fdstream.settings import Settings
@@ -67,6 +68,7 @@ class Calibrator:
         self._members: tuple[str, ...] = ()
         self._window = -1
         self._counts = LabelCounts()
+        self._negatives = Negatives.NONE
         self._learner: Learner | EnsembleLearner | None = None
         self._segments: SegmentLearner | None = None
         self._curve: Curve | Pool | None = None
@@ -112,8 +114,10 @@ class Calibrator:
         Scores with several columns make an ensemble, in which NaN is a missing member.
         """
         members = self._members or column_names(scores)
-        summary = _summary_of(member_scores(scores, members), labels, weights, segments)
+        tracker = NegativeTracker(self._negatives)
+        summary = _summary_of(member_scores(scores, members), labels, weights, segments, tracker)
         self.fold(self._window + 1, [(self._window + 1, summary)])
+        self._negatives = tracker.seen
         if summary.rows and self._counts.rows == summary.rows:
             self._members = members
 
@@ -142,6 +146,8 @@ class Calibrator:
     def to_bytes(self) -> bytes:
         """The whole state. A calibrator read back from it goes on exactly as this one would."""
         state = {name: getattr(self, f"_{name}") for name in _PLAIN_STATE}
+        if self._negatives:
+            state["negatives"] = self._negatives.value
         return codec.pack(
             "calibrator",
             **state,
@@ -160,6 +166,7 @@ class Calibrator:
         kind = EnsembleLearner if fields["is_ensemble"] else Learner
         calibrator._members = tuple(fields["members"])
         calibrator._counts = LabelCounts(**fields["counts"])
+        calibrator._negatives = Negatives(fields.get("negatives", 0))
         calibrator._learner = fields["learner"] and kind.from_bytes(fields["learner"])
         calibrator._segments = fields["segments"] and SegmentLearner.from_bytes(fields["segments"])
         calibrator._model = calibrator._curve = None
@@ -248,7 +255,11 @@ def fit(
 
 
 def _summary_of(
-    scores: Any, labels: ArrayLike, weights: ArrayLike | None, segments: Any
+    scores: Any,
+    labels: ArrayLike,
+    weights: ArrayLike | None,
+    segments: Any,
+    tracker: NegativeTracker,
 ) -> Summary:
     if scores.ndim != 2 or scores.shape[1] < 2:
         scores = as_scores(scores)
@@ -257,7 +268,7 @@ def _summary_of(
             "a row needs at least one score, and none that is infinite; "
             f"row {unusable.argmax()} has {scores[unusable.argmax()].tolist()}"
         )
-    labels, weights, kept = teaching(len(scores), labels, weights)
+    labels, weights, kept = teaching(len(scores), labels, weights, tracker)
     names = None if segments is None else as_segments(segments, len(scores))
     if kept is not None:
         scores, names = scores[kept], names and names[kept]

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from fdstream.arrays import Flags, Floats
 from fdstream.errors import InputError
 from fdstream.labels import UNKNOWN, from_numbers, to_label
+from fdstream.negatives import Negatives, NegativeTracker
 
 # One weight much further from the rest would leave a fit's matrices singular.
 MAX_WEIGHT = 1e30
@@ -27,9 +28,12 @@ def as_scores(scores: ArrayLike) -> Floats:
     return numbers
 
 
-def as_labels(labels: ArrayLike) -> Floats:
-    """Each row's positive share, from 0 to 1, or NaN where the label is blank."""
-    return _shares(labels).astype(np.float64, copy=False)
+def as_labels(labels: ArrayLike, tracker: NegativeTracker | None = None) -> Floats:
+    """Each row's positive share, from 0 to 1, or NaN where the label is blank.
+
+    Negatives must be written in one way: here, and in the batches that `tracker` has seen.
+    """
+    return _shares(labels, tracker).astype(np.float64, copy=False)
 
 
 def as_weights(weights: ArrayLike) -> Floats:
@@ -64,10 +68,13 @@ def labelled_rows(
 
 
 def teaching(
-    rows: int, labels: ArrayLike, weights: ArrayLike | None = None
+    rows: int,
+    labels: ArrayLike,
+    weights: ArrayLike | None = None,
+    tracker: NegativeTracker | None = None,
 ) -> tuple[Floats, Floats | None, Flags | None]:
     """The labels and weights of the rows that teach something, and which they are (None: all)."""
-    return _teaching(rows, as_labels(labels), weights)
+    return _teaching(rows, as_labels(labels, tracker), weights)
 
 
 def _teaching(
@@ -107,16 +114,35 @@ def _without_pandas_blanks(objects: NDArray[Any]) -> NDArray[Any]:
     return np.fromiter(plain, dtype=object, count=objects.size).reshape(objects.shape)
 
 
-def _shares(labels: ArrayLike) -> Labels:
+def _shares(labels: ArrayLike, tracker: NegativeTracker | None = None) -> Labels:
     values = _column(_array(labels, "labels"), "labels")
+    shares = _plain_shares(values)
+    if shares is None:
+        shares = _signed_shares(values)
+        (tracker or NegativeTracker()).check(Negatives.of(shares == 0, shares == -1), "labels")
+        return np.maximum(shares, 0)
+    # A 0 is nearly always among the first rows, which spares a pass over a large batch.
+    if tracker and not (shares[:1000].all() and shares.all()):
+        tracker.check(Negatives.ZERO, "labels")
+    return shares
+
+
+def _plain_shares(values: NDArray[Any]) -> Labels | None:
+    """The labels, if they are all numbers from 0 to 1."""
     if values.dtype.kind not in "biuf":
-        shares = _spelled_labels(values)
-    elif values.dtype.kind != "f" and np.bitwise_or.reduce(values) in (0, 1):
-        return values.astype(bool, copy=False)
-    elif _all_up_to(shares := values.astype(np.float64, copy=False), 1.0):
-        return shares
+        return None
+    if values.dtype.kind != "f":
+        return values.astype(bool, copy=False) if np.bitwise_or.reduce(values) in (0, 1) else None
+    shares = values.astype(np.float64, copy=False)
+    return shares if _all_up_to(shares, 1.0) else None
+
+
+def _signed_shares(values: NDArray[Any]) -> Floats:
+    """Labels of any type, with -1 left as it is."""
+    if values.dtype.kind in "iuf":
+        shares = from_numbers(values.astype(np.float64, copy=False), minus_one=-1)
     else:
-        shares = from_numbers(shares)
+        shares = _spelled_labels(values)
     if (unknown := shares == UNKNOWN).any():
         found = ", ".join(map(repr, list(dict.fromkeys(values[unknown][:1000].tolist()))[:5]))
         raise InputError(
@@ -136,7 +162,7 @@ def _spelled_labels(values: NDArray[Any]) -> Floats:
     """Labels of any type. Each distinct value is read once."""
     items = values.tolist()
     try:
-        meanings = {item: to_label(item) for item in set(items)}
+        meanings = {item: to_label(item, minus_one=-1) for item in set(items)}
     except TypeError as error:
         raise InputError(f"labels must hold one value a row: {error}") from error
     return np.fromiter(map(meanings.__getitem__, items), np.float64, len(items))

@@ -16,8 +16,8 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 _WORDS = _TRUTH | {"yes": 1.0, "no": 0.0, "t": 1.0, "f": 0.0, "y": 1.0, "n": 0.0}
 
 
-def to_label(value: Any, positive: Any = None, decimal: str = ".") -> float:
-    """One value of any type as a label, NaN if it is blank, or UNKNOWN.
+def to_label(value: Any, positive: Any = None, decimal: str = ".", minus_one: float = 0.0) -> float:
+    """One value of any type as a label, NaN if it is blank, or UNKNOWN. -1 gives `minus_one`.
 
     >>> [to_label(value) for value in (1, "-1", "Yes", False, 0.5, "", 2, "spam")]
     [1.0, 0.0, 1.0, 0.0, 0.5, nan, inf, inf]
@@ -30,11 +30,11 @@ def to_label(value: Any, positive: Any = None, decimal: str = ".") -> float:
     if number is None:
         return _WORDS.get(to_text(value).lower(), UNKNOWN)
     if number == -1:
-        return 0.0
+        return minus_one
     return UNKNOWN if number < 0 or number > 1 else number
 
 
-def from_numbers(numbers: Floats, positive: Any = None) -> Floats:
+def from_numbers(numbers: Floats, positive: Any = None, minus_one: float = 0.0) -> Floats:
     """`to_label` for a whole array. The array itself comes back if nothing in it changes."""
     if positive is not None:
         wanted = _identity(positive)
@@ -43,7 +43,7 @@ def from_numbers(numbers: Floats, positive: Any = None) -> Floats:
     outside = (numbers < 0) | (numbers > 1)
     if not outside.any():
         return numbers
-    return np.where(outside, np.where(numbers == -1, 0.0, UNKNOWN), numbers)
+    return np.where(outside, np.where(numbers == -1, minus_one, UNKNOWN), numbers)
 
 
 def unknown_labels(column: str, values: list[Any]) -> InputError:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -142,9 +143,11 @@ def read_numbers(column: Column, decimal: str) -> Floats:
 
 
 def read_labels(column: Column, positive: Any, decimal: str) -> Floats:
+    """Unless `positive` is named, -1 stays -1: its meaning depends on the other rows."""
     if is_numeric(column) or isinstance(column, pa.BooleanArray):
-        return labels.from_numbers(_floats(column), positive)
-    return each(column, lambda value: labels.to_label(value, positive, decimal), np.float64)
+        return labels.from_numbers(_floats(column), positive, minus_one=-1)
+    read = partial(labels.to_label, positive=positive, decimal=decimal, minus_one=-1)
+    return each(column, read, np.float64)
 
 
 def read_names(column: Column) -> Names:

@@ -12,6 +12,7 @@ from fdstream.arrays import Flags, Floats, Ints
 from fdstream.events import Events, Names, Texts
 from fdstream.inputs import MAX_WEIGHT
 from fdstream.labels import UNKNOWN, unknown_labels
+from fdstream.negatives import Negatives, NegativeTracker
 from fdstream.rows import columns as read
 from fdstream.rows.added import PROBABILITY
 from fdstream.rows.columns import Column
@@ -33,6 +34,8 @@ class Parsed:
     """Their positions in the input, or None when every row is valid."""
     rejected: list[tuple[int, str]]
     """The position of each other row, in order, and a reason that names no value."""
+    negatives: Negatives = Negatives.NONE
+    """How this batch of strict input writes its negatives, for checking it against the others."""
 
 
 def needed_columns(settings: Settings, wanted: Collection[str]) -> list[str]:
@@ -58,19 +61,23 @@ def parse(
     wanted: Collection[str],
     source_time: Ints | None = None,
     strict: bool = True,
+    tracker: NegativeTracker | None = None,
 ) -> Parsed:
     """Read the `wanted` fields of `Events`, and the time, from an Arrow batch or a list of dicts.
 
     The time is the `timestamp` column, or else `source_time`, or else 0. With `strict`, a missing
     column, a label outside the vocabulary or an ambiguous date raises InputError; without, it
-    rejects the row. A dict may always lack its label. No row's result depends on another row.
+    rejects the row. A dict may always lack its label.
+
+    No row's result depends on another row, except that labels of both 0 and -1 raise InputError
+    if `strict`. A `tracker` extends that to earlier batches, or else rejects the doubtful -1s.
     """
     source: BatchSource | DictSource
     if isinstance(columns, pa.RecordBatch):
         source = BatchSource(columns, needed_columns(settings, wanted))
     else:
         source = DictSource(columns)
-    rows = _Rows(source, len(columns), settings, strict)
+    rows = _Rows(source, len(columns), settings, strict, tracker)
 
     found: dict[str, Any] = {}
     if "scores" in wanted:
@@ -101,18 +108,24 @@ class _Rows:
     """Reads columns, and remembers the first fault of each row."""
 
     def __init__(
-        self, source: BatchSource | DictSource, count: int, settings: Settings, strict: bool
+        self,
+        source: BatchSource | DictSource,
+        count: int,
+        settings: Settings,
+        strict: bool,
+        tracker: NegativeTracker | None,
     ) -> None:
         self._source, self._count, self._settings, self._strict = source, count, settings, strict
+        self._tracker, self._negatives = tracker, Negatives.NONE
         self._reasons: dict[int, str] = {}
         if isinstance(source, BatchSource) and (unreadable := source.unreadable()) is not None:
             self._reject(unreadable, "the line is malformed")
 
     def split(self, events: Events) -> Parsed:
         if not self._reasons:
-            return Parsed(events, None, [])
+            return Parsed(events, None, [], self._negatives)
         kept = np.delete(np.arange(self._count), list(self._reasons))
-        return Parsed(events[kept], kept, sorted(self._reasons.items()))
+        return Parsed(events[kept], kept, sorted(self._reasons.items()), self._negatives)
 
     def scores(self) -> Floats:
         names = self._settings.scores
@@ -147,11 +160,11 @@ class _Rows:
             return np.ones(self._count)
         column, decimal = self._column(name)
         labels = read.read_labels(column, self._settings.positive, decimal)
-        unknown = labels == UNKNOWN
-        if self._strict and len(rows := self._not_yet_rejected(unknown)):
-            raise unknown_labels(name, read.values_at(column, rows))
-        self._reject(unknown, f"{name} is not a known label (see --positive)")
-        return labels
+        if np.count_nonzero(unknown := labels == UNKNOWN):
+            if self._strict and len(rows := self._not_yet_rejected(unknown)):
+                raise unknown_labels(name, read.values_at(column, rows))
+            self._reject(unknown, f"{name} is not a known label (see --positive)")
+        return labels if self._settings.positive is not None else self._unsigned(labels, name)
 
     def timed_labels(self, name: str, time: Ints) -> tuple[Floats, Ints]:
         labels, known = self.labels(), self.times(name, may_be_blank=True)
@@ -195,6 +208,23 @@ class _Rows:
             self._reject_absent(name)
             self._reject(blank, f"{name} is blank")
         return ids
+
+    def _unsigned(self, labels: Floats, name: str) -> Floats:
+        """The labels with 0 for -1, having refused any -1 that may mean something else."""
+        zero, minus_one = labels == 0, labels == -1
+        if np.count_nonzero(minus_one):
+            labels = np.maximum(labels, 0)
+        if self._reasons:
+            zero[list(self._reasons)] = minus_one[list(self._reasons)] = False
+        if self._strict:
+            self._negatives = Negatives.of(zero, minus_one)
+            (self._tracker or NegativeTracker()).check(self._negatives, name)
+        elif self._tracker:
+            self._reject(
+                self._tracker.doubtful(zero, minus_one),
+                f"{name} is -1 where others are 0 (blank it if unknown; --positive 1 if negative)",
+            )
+        return labels
 
     def _column(self, name: str) -> tuple[Column, str]:
         source = self._source
