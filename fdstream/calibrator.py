@@ -1,5 +1,6 @@
 """The learning side of the array API: `Calibrator` for a stream, and `fit` for one batch."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -18,6 +19,7 @@ from fdstream.label_counts import LabelCounts
 from fdstream.learn import Learner
 from fdstream.model import Model
 from fdstream.negatives import Negatives, NegativeTracker
+from fdstream.outliers import Review, Streaks, past_of, review, weight_notes
 from fdstream.segments.learner import SegmentLearner
 from fdstream.segments.names import as_segments
 from fdstream.settings import Settings
@@ -68,7 +70,7 @@ class Calibrator:
         self._members: tuple[str, ...] = ()
         self._window = -1
         self._counts = LabelCounts()
-        self._negatives = Negatives.NONE
+        self._negatives, self._streaks = Negatives.NONE, Streaks()
         self._learner: Learner | EnsembleLearner | None = None
         self._segments: SegmentLearner | None = None
         self._curve: Curve | Pool | None = None
@@ -116,18 +118,30 @@ class Calibrator:
         members = self._members or column_names(scores)
         tracker = NegativeTracker(self._negatives)
         summary = _summary_of(member_scores(scores, members), labels, weights, segments, tracker)
-        self.fold(self._window + 1, [(self._window + 1, summary)])
+        cohorts = [(self._window + 1, summary)]
+        is_first = self._learner is None
+        found = self.fold(self._window + 1, cohorts)
         self._negatives = tracker.seen
-        if summary.rows and self._counts.rows == summary.rows:
+        if is_first and self._learner is not None:
             self._members = members
+        for note in weight_notes(found.outliers, found.restart):
+            warnings.warn(note, stacklevel=2)
 
-    def fold(self, window: int, cohorts: Sequence[tuple[int, Summary]]) -> None:
+    def fold(self, window: int, cohorts: Sequence[tuple[int, Summary]]) -> Review:
         """Learn the labels that became known during `window`, as (score window, summary) pairs."""
-        rate = self._negative_sample_rate
-        cohorts = [(scored, one.before_sampling(rate)) for scored, one in cohorts if one.rows]
+        found, rate = self.review(cohorts), self._negative_sample_rate
+        kept = ((scored, summary.whole(found.limit)) for scored, summary in cohorts)
+        cohorts = [(scored, one.before_sampling(rate)) for scored, one in kept if one.rows]
         if cohorts:
-            self._learn(window, cohorts)
-        self._window = window
+            self._learn(window, cohorts, found.restart)
+        self._window, self._streaks = window, found.streaks
+        return found
+
+    def review(self, cohorts: Sequence[tuple[int, Summary]]) -> Review:
+        """What `fold` would do about the weights of these labels."""
+        past = past_of(self._counts, self._negative_sample_rate)
+        sketches = [tier.sketch for _, summary in cohorts for tier in summary.tiers]
+        return review(sketches, past, self._streaks, adaptive=self._half_life is None)
 
     def rewind(self, window: int) -> None:
         """Take folds from `window` on again, after a few rows with wrong times were folded later.
@@ -148,6 +162,8 @@ class Calibrator:
         state = {name: getattr(self, f"_{name}") for name in _PLAIN_STATE}
         if self._negatives:
             state["negatives"] = self._negatives.value
+        if any(self._streaks):
+            state["streaks"] = list(self._streaks)
         return codec.pack(
             "calibrator",
             **state,
@@ -167,6 +183,7 @@ class Calibrator:
         calibrator._members = tuple(fields["members"])
         calibrator._counts = LabelCounts(**fields["counts"])
         calibrator._negatives = Negatives(fields.get("negatives", 0))
+        calibrator._streaks = Streaks(*fields.get("streaks", ()))
         calibrator._learner = fields["learner"] and kind.from_bytes(fields["learner"])
         calibrator._segments = fields["segments"] and SegmentLearner.from_bytes(fields["segments"])
         calibrator._model = calibrator._curve = None
@@ -175,8 +192,12 @@ class Calibrator:
     def __reduce__(self) -> tuple[Any, ...]:
         return self.from_bytes, (self.to_bytes(),)
 
-    def _learn(self, window: int, cohorts: Sequence[tuple[int, Summary]]) -> None:
-        learner = self._learner_for({len(summary.members) or 1 for _, summary in cohorts})
+    def _learn(self, window: int, cohorts: Sequence[tuple[int, Summary]], restart: bool) -> None:
+        widths = {len(summary.members) or 1 for _, summary in cohorts}
+        learner = self._learner_for(widths)
+        if restart:
+            self._counts, self._learner, self._segments = LabelCounts(), None, None
+            learner = self._learner_for(widths)
         before = self._shared_curve(learner) if self._segments else None
         for _, summary in cohorts:
             self._counts.add(summary.sketch)

@@ -43,7 +43,10 @@ def from_numbers(numbers: Floats, positive: Any = None, minus_one: float = 0.0) 
     outside = (numbers < 0) | (numbers > 1)
     if not outside.any():
         return numbers
-    return np.where(outside, np.where(numbers == -1, minus_one, UNKNOWN), numbers)
+    is_minus_one = numbers == -1
+    if (unknown := outside ^ is_minus_one).any():
+        numbers = np.where(unknown, UNKNOWN, numbers)
+    return numbers if minus_one == -1 else np.where(is_minus_one, minus_one, numbers)
 
 
 def unknown_labels(column: str, values: list[Any]) -> InputError:

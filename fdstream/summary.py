@@ -1,5 +1,6 @@
 """What a set of labelled rows teaches, in bounded space."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,7 @@ from fdstream.events import Names
 from fdstream.segments.cells import Cells
 from fdstream.segments.names import as_segments
 from fdstream.sketch import ScoreSketch
+from fdstream.tiers import in_tiers, rows_by_tier
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,8 @@ class Summary:
     """Labelled rows, reduced to what a `Calibrator` needs. Never changed in place.
 
     Summaries merge in any order and grouping: to the same result while their parts are exact,
-    and to nearly the same beyond.
+    and to nearly the same beyond. Rows of far greater weight are kept in `heavier`, apart from
+    the other fields; `whole` puts them together.
     """
 
     sketch: ScoreSketch
@@ -31,6 +34,8 @@ class Summary:
     """For an ensemble, each member's sketch of the rows that it scored."""
     sample: Sample | None = None
     """For an ensemble, whole rows with their segments."""
+    heavier: tuple["Summary", ...] = ()
+    """The tiers above the lightest, in order. There are usually none."""
 
     @classmethod
     def of(
@@ -43,6 +48,19 @@ class Summary:
         """Summarise valid rows: no blank label, weights above 0, and 2-D scores for an ensemble."""
         if not len(scores):
             return cls(ScoreSketch())
+        if weights is None or (tiers := rows_by_tier(weights)) is None:
+            return cls._of_tier(scores, labels, weights, segments)
+        return _stacked(
+            [
+                cls._of_tier(scores[r], labels[r], weights[r], segments and segments[r])
+                for r in tiers
+            ]
+        )
+
+    @classmethod
+    def _of_tier(
+        cls, scores: Floats, labels: Floats, weights: Floats | None, segments: Names | None
+    ) -> "Summary":
         if scores.ndim == 1:
             cells = None if segments is None else Cells.of(scores, labels, weights, segments)
             return cls(ScoreSketch.of(scores, labels, weights), cells)
@@ -57,11 +75,16 @@ class Summary:
 
     @classmethod
     def merged(cls, summaries: Sequence["Summary"]) -> "Summary":
-        summaries = [summary for summary in summaries if summary.rows]
+        parts = [tier for summary in summaries for tier in summary.tiers]
+        if len({len(part.members) for part in parts}) > 1:
+            raise InputError("summaries of different numbers of score columns cannot be merged")
+        tiers = in_tiers(parts, lambda part: part.sketch.typical_weight)
+        return _stacked([cls._joined(tier) for tier in tiers])
+
+    @classmethod
+    def _joined(cls, summaries: Sequence["Summary"]) -> "Summary":
         if len(summaries) == 1:
             return summaries[0]
-        if len({len(summary.members) for summary in summaries}) > 1:
-            raise InputError("summaries of different numbers of score columns cannot be merged")
         cells = [summary.cells for summary in summaries if summary.cells]
         samples = [summary.sample for summary in summaries if summary.sample]
         by_member = zip(*(summary.members for summary in summaries), strict=True)
@@ -72,9 +95,32 @@ class Summary:
             Sample.merged(samples) if samples else None,
         )
 
+    @property
+    def tiers(self) -> list["Summary"]:
+        """A summary of each tier of weight that has rows, lightest first."""
+        if self.heavier:
+            return [replace(self, heavier=()), *self.heavier]
+        return [self] if self.sketch.rows else []
+
+    def whole(self, limit: float = math.inf) -> "Summary":
+        """In one tier, but without those whose typical weight is `limit` or more."""
+        return self._joined([tier for tier in self.tiers if tier.sketch.typical_weight < limit])
+
     def relabel(self, confirmed: "Summary") -> "Summary":
         """This cohort of negatives, with those that `confirmed` holds given their real labels."""
         if not self.rows or not confirmed.rows:
+            return self
+        parts = [(False, tier) for tier in self.tiers] + [(True, tier) for tier in confirmed.tiers]
+        relabelled = []
+        for tier in in_tiers(parts, lambda part: part[1].sketch.typical_weight):
+            silent = self._joined([part for is_confirmed, part in tier if not is_confirmed])
+            labelled = self._joined([part for is_confirmed, part in tier if is_confirmed])
+            # A label can carry a weight of its own, far from that of any row in its cohort.
+            relabelled.append(silent._relabelled(labelled) if silent.rows else labelled)
+        return _stacked(relabelled)
+
+    def _relabelled(self, confirmed: "Summary") -> "Summary":
+        if not confirmed.rows:
             return self
         cells, sample = self.cells, self.sample
         return Summary(
@@ -88,7 +134,7 @@ class Summary:
         )
 
     def before_sampling(self, negative_sample_rate: float) -> "Summary":
-        """The summary of the real traffic, of whose negatives only this share was kept."""
+        """This `whole` summary for the real traffic, of whose negatives this share was kept."""
         if negative_sample_rate == 1:
             return self
         factor = 1 / negative_sample_rate
@@ -124,23 +170,26 @@ class Summary:
         tables = sum(
             5 * len(one.scores) + one.scores.size for one in (self.cells, self.sample) if one
         )
-        return tables + sum(3 * len(one.levels) for one in (self.sketch, *self.members))
+        levels = sum(3 * len(one.levels) for one in (self.sketch, *self.members))
+        return tables + levels + sum(tier.size for tier in self.heavier)
 
     @property
     def rows(self) -> int:
-        return self.sketch.rows
+        return self.sketch.rows + sum(tier.rows for tier in self.heavier)
 
     @property
     def positive_rows(self) -> float:
-        return self.sketch.positive_rows
+        return self.sketch.positive_rows + sum(tier.positive_rows for tier in self.heavier)
 
     def to_bytes(self) -> bytes:
+        heavier = {"heavier": [tier.to_bytes() for tier in self.heavier]} if self.heavier else {}
         return codec.pack(
             "summary",
             sketch=self.sketch.to_bytes(),
             cells=self.cells and self.cells.to_dict(),
             members=[member.to_bytes() for member in self.members],
             sample=self.sample and self.sample.to_dict(),
+            **heavier,
         )
 
     @classmethod
@@ -151,7 +200,14 @@ class Summary:
             fields["cells"] and Cells.from_dict(fields["cells"]),
             tuple(map(ScoreSketch.from_bytes, fields["members"])),
             fields["sample"] and Sample.from_dict(fields["sample"]),
+            tuple(map(cls.from_bytes, fields.get("heavier", ()))),
         )
+
+
+def _stacked(tiers: Sequence[Summary]) -> Summary:
+    if len(tiers) > 1:
+        return replace(tiers[0], heavier=tuple(tiers[1:]))
+    return tiers[0] if tiers else Summary(ScoreSketch())
 
 
 def _changed(sketch: ScoreSketch, change: Callable[..., None], *arguments: object) -> ScoreSketch:

@@ -45,7 +45,7 @@ class EnsembleLearner:
 
     def fold(self, window: int, cohorts: Sequence[tuple[int, Summary]], row_weight: float) -> None:
         """Learn the labels that became known during `window`, as (score window, summary) pairs."""
-        labels = Summary.merged([summary for _, summary in cohorts])
+        labels = Summary.merged([summary for _, summary in cohorts]).whole()
         rows = labels.joint_rows(row_weight)
         assert rows is not None
         weight, positive, _ = rows.sums

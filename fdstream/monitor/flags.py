@@ -14,6 +14,7 @@ from fdstream.arrays import Floats
 from fdstream.monitor.auc import Auc, auc_of
 from fdstream.monitor.tally import sketch_of
 from fdstream.monitor.totals import Quality, clipped
+from fdstream.outliers import MAX_RATIO
 
 _ALARM = 10.0
 # Evidence stops here, so that a flag clears soon after the fault does, however long it lasted.
@@ -86,8 +87,11 @@ class Miscalibration:
         log_odds = np.log(means / (1 - means))
 
         latest = (float(weights.sum()), float(weights @ means), *served.squared_misses)
+        # One absurd weight would otherwise drown the evidence of thousands of windows.
+        is_swamped = self.recent[3] * latest[2] > MAX_RATIO * latest[3] * self.recent[2]
+        kept = 0.0 if is_swamped else _KEPT_PER_WINDOW
         weight, expected, nominal, actual = self.recent = [
-            _KEPT_PER_WINDOW * old + new for old, new in zip(self.recent, latest, strict=True)
+            kept * old + new for old, new in zip(self.recent, latest, strict=True)
         ]
         if not actual > 0:
             return

@@ -1,5 +1,6 @@
 """A bounded, weighted, labelled, mergeable summary of scores."""
 
+import math
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any, Self
@@ -100,6 +101,11 @@ class ScoreSketch:
     def effective_rows(self) -> float:
         """How many rows of equal weight would be as informative: (Σw)² / Σw²."""
         return effective_size(self.weight, self.positive_square + self.negative_square)
+
+    @property
+    def typical_weight(self) -> float:
+        """The root mean square of the rows' weights."""
+        return math.sqrt((self.positive_square + self.negative_square) / (self.rows or 1))
 
     def add(self, scores: ArrayLike, labels: ArrayLike, weights: ArrayLike | None = None) -> None:
         """Add rows. One with a blank label or a weight of 0 is skipped."""

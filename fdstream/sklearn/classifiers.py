@@ -101,7 +101,8 @@ class FermiDiracClassifier(_BinaryClassifier):
         features = features if kept is None else features[kept]
         single = features.shape[1] == 1
         summary = Summary.of(features[:, 0] if single else features, labels, weights)
-        self._summary: Summary = summary if first else Summary.merged([self._summary, summary])
+        merged: Summary = summary if first else Summary.merged([self._summary, summary])
+        self._summary: Summary = merged.whole()
         self._sketches = self._summary.members or (self._summary.sketch,)
         # With several features, the summary's own sketch has one level, and gives a flat curve.
         fit = FermiDirac.fit(self._summary.sketch)
