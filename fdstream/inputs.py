@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fdstream.arrays import Flags, Floats
 from fdstream.errors import InputError
-from fdstream.labels import UNKNOWN, from_numbers, to_label
+from fdstream.labels import UNKNOWN, signed_from_numbers, to_signed
 from fdstream.negatives import Negatives, NegativeTracker
 
 # One weight much further from the rest would leave a fit's matrices singular.
@@ -138,9 +138,9 @@ def _plain_shares(values: NDArray[Any]) -> Labels | None:
 
 
 def _signed_shares(values: NDArray[Any]) -> Floats:
-    """Labels of any type, with -1 left as it is."""
+    """Labels of any type, as `to_signed` reads them."""
     if values.dtype.kind in "iuf":
-        shares = from_numbers(values.astype(np.float64, copy=False), minus_one=-1)
+        shares = signed_from_numbers(values.astype(np.float64, copy=False))
     else:
         shares = _spelled_labels(values)
     if (unknown := shares == UNKNOWN).any():
@@ -162,7 +162,7 @@ def _spelled_labels(values: NDArray[Any]) -> Floats:
     """Labels of any type. Each distinct value is read once."""
     items = values.tolist()
     try:
-        meanings = {item: to_label(item, minus_one=-1) for item in set(items)}
+        meanings = {item: to_signed(item) for item in set(items)}
     except TypeError as error:
         raise InputError(f"labels must hold one value a row: {error}") from error
     return np.fromiter(map(meanings.__getitem__, items), np.float64, len(items))

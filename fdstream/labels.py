@@ -13,11 +13,12 @@ UNKNOWN = math.inf
 """Stands for a value outside the vocabulary."""
 
 _TRUTH = {"true": 1.0, "false": 0.0}
-_WORDS = _TRUTH | {"yes": 1.0, "no": 0.0, "t": 1.0, "f": 0.0, "y": 1.0, "n": 0.0}
+_NO = -0.5
+_WORDS = {"true": 1.0, "false": _NO, "yes": 1.0, "no": _NO, "t": 1.0, "f": _NO, "y": 1.0, "n": _NO}
 
 
-def to_label(value: Any, positive: Any = None, decimal: str = ".", minus_one: float = 0.0) -> float:
-    """One value of any type as a label, NaN if it is blank, or UNKNOWN. -1 gives `minus_one`.
+def to_label(value: Any, positive: Any = None, decimal: str = ".") -> float:
+    """One value of any type as a label, NaN if it is blank, or UNKNOWN.
 
     >>> [to_label(value) for value in (1, "-1", "Yes", False, 0.5, "", 2, "spam")]
     [1.0, 0.0, 1.0, 0.0, 0.5, nan, inf, inf]
@@ -26,27 +27,32 @@ def to_label(value: Any, positive: Any = None, decimal: str = ".", minus_one: fl
     """
     if positive is not None:
         return _match(_identity(value, decimal), _identity(positive))
+    return max(to_signed(value, decimal), 0.0)
+
+
+def to_signed(value: Any, decimal: str = ".") -> float:
+    """As `to_label`, but only the number 0 gives 0: -1 stays, and a word for no is below 0 too."""
     number = to_number(value, decimal)
     if number is None:
         return _WORDS.get(to_text(value).lower(), UNKNOWN)
-    if number == -1:
-        return minus_one
-    return UNKNOWN if number < 0 or number > 1 else number
+    return UNKNOWN if number > 1 or (number < 0 and number != -1) else number
 
 
-def from_numbers(numbers: Floats, positive: Any = None, minus_one: float = 0.0) -> Floats:
-    """`to_label` for a whole array. The array itself comes back if nothing in it changes."""
+def from_numbers(numbers: Floats, positive: Any = None) -> Floats:
+    """`to_label` for a whole array."""
     if positive is not None:
         wanted = _identity(positive)
         matches = not isinstance(wanted, str) and numbers == wanted
         return np.where(np.isnan(numbers), np.nan, matches)
+    return np.maximum(signed_from_numbers(numbers), 0.0)
+
+
+def signed_from_numbers(numbers: Floats) -> Floats:
+    """`to_signed` for a whole array. The array itself comes back if nothing in it changes."""
     outside = (numbers < 0) | (numbers > 1)
-    if not outside.any():
-        return numbers
-    is_minus_one = numbers == -1
-    if (unknown := outside ^ is_minus_one).any():
-        numbers = np.where(unknown, UNKNOWN, numbers)
-    return numbers if minus_one == -1 else np.where(is_minus_one, minus_one, numbers)
+    if outside.any() and (unknown := outside & (numbers != -1)).any():
+        return np.where(unknown, UNKNOWN, numbers)
+    return numbers
 
 
 def unknown_labels(column: str, values: list[Any]) -> InputError:

@@ -22,7 +22,6 @@ class Negatives(Flag):
 
     NONE = 0
     ZERO = 1
-    """Also a word, such as false."""
     MINUS_ONE = 2
     BOTH = 3
 
@@ -34,7 +33,7 @@ class Negatives(Flag):
     def check(self, column: str) -> None:
         if self is Negatives.BOTH:
             raise InputError(
-                f"there is -1 as well as 0 (or false) in {column}. What does -1 mean? If unknown, "
+                f"there is -1 as well as 0 in {column}. What does -1 mean? If unknown, "
                 "make those labels blank. If negative, give --positive 1 (positive=1 in Python, "
                 "or labels == 1 for an array)"
             )

@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -143,11 +142,14 @@ def read_numbers(column: Column, decimal: str) -> Floats:
 
 
 def read_labels(column: Column, positive: Any, decimal: str) -> Floats:
-    """Unless `positive` is named, -1 stays -1: its meaning depends on the other rows."""
+    """Unless `positive` is named they are signed, as the meaning of -1 depends on other rows."""
     if is_numeric(column) or isinstance(column, pa.BooleanArray):
-        return labels.from_numbers(_floats(column), positive, minus_one=-1)
-    read = partial(labels.to_label, positive=positive, decimal=decimal, minus_one=-1)
-    return each(column, read, np.float64)
+        if positive is None:
+            return labels.signed_from_numbers(_floats(column))
+        return labels.from_numbers(_floats(column), positive)
+    if positive is None:
+        return each(column, lambda value: labels.to_signed(value, decimal), np.float64)
+    return each(column, lambda value: labels.to_label(value, positive, decimal), np.float64)
 
 
 def read_names(column: Column) -> Names:

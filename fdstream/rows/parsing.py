@@ -210,10 +210,10 @@ class _Rows:
         return ids
 
     def _unsigned(self, labels: Floats, name: str) -> Floats:
-        """The labels with 0 for -1, having refused any -1 that may mean something else."""
-        zero, minus_one = labels == 0, labels == -1
-        if np.count_nonzero(minus_one):
-            labels = np.maximum(labels, 0)
+        """Signed labels as shares, having refused any -1 that may not be a negative."""
+        zero, minus_one = labels == 0, labels < 0
+        if np.count_nonzero(minus_one):  # or words
+            minus_one, labels = labels == -1, np.maximum(labels, 0)
         if self._reasons:
             zero[list(self._reasons)] = minus_one[list(self._reasons)] = False
         if self._strict:

@@ -11,7 +11,7 @@ from fdstream.rows import parse
 from fdstream.settings import Settings
 
 ASKS = r"(?s)-1 mean.*blank.*--positive 1"
-MIXED = [[0, 1, -1], [0.0, 1.0, -1.0, None], ["0", "1", "-1"], ["no", "yes", " -1.0"]]
+MIXED = [[0, 1, -1], [0.0, 1.0, -1.0, None], ["0", "1", "-1"], ["0.0", "yes", " -1.0"]]
 
 
 def read(labels, tracker=None, strict=True, arrow=True, **settings):
@@ -76,6 +76,11 @@ def test_what_separate_workers_saw_adds_up():
 @pytest.mark.parametrize("labels", [[0, 1, -1], ["0", "1", "-1"]])
 def test_naming_the_positive_label_makes_both_negative(labels):
     assert read(labels, positive="1").events.labels.tolist() == [0, 1, 0]
+
+
+def test_words_may_stand_beside_either():
+    assert read(["no", "-1", "+1"]).events.labels.tolist() == [0, 0, 1]
+    assert read(["no", "0", "1"]).events.labels.tolist() == [0, 0, 1]
 
 
 def test_a_row_that_is_rejected_anyway_has_no_say():
