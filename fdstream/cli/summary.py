@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from fdstream.durations import format_duration
 from fdstream.monitor import Totals
 from fdstream.monitor.wording import figure
+from fdstream.outliers import weight_notes
 from fdstream.settings import Settings
 
 _QUALITIES = {
@@ -74,6 +75,9 @@ def _labels(counts: Counter[str], settings: Settings) -> list[str]:
     others = [f"{counts[name]:,} {text}" for name, text in _LABEL_COUNTS.items() if counts[name]]
     if others:
         lines.append(f"  {', '.join(others)}")
+    lines += [
+        f"  {note}" for note in weight_notes(counts["weight_outliers"], counts["weight_restarts"])
+    ]
     if counts["feed_outages"] or counts["silences_distrusted"]:
         lines.append(
             f"  the label feed went dead {counts['feed_outages']:,} times; "

@@ -1,7 +1,7 @@
 """Which columns each stream of rows supplies."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from typing import Any, Self, TypeAlias
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fdstream.arrays import Flags, Ints
 from fdstream.engine import rules
 from fdstream.events import Events, Texts
+from fdstream.negatives import NegativeTracker
 from fdstream.rows import Parsed, needed_columns, parse, settle
 from fdstream.rows.settling import Batches
 from fdstream.settings import Settings
@@ -30,6 +31,8 @@ class Reader:
     wanted: frozenset[str]
     is_labels: bool = False
     needs_time: bool = True
+    tracker: NegativeTracker | None = field(default_factory=NegativeTracker, compare=False)
+    """None for rows that were accepted before, and must be again."""
 
     @classmethod
     def of_scores(cls, settings: Settings) -> Self:
@@ -73,7 +76,12 @@ class Reader:
         """Live input never raises: a bad row is only rejected."""
         wanted = self.with_probabilities(self.is_labels and _has_probability(batch)).wanted
         parsed = parse(
-            batch, self.settings, wanted=wanted, source_time=source_time, strict=not live
+            batch,
+            self.settings,
+            wanted=wanted,
+            source_time=source_time,
+            strict=not live,
+            tracker=self.tracker,
         )
         events = parsed.events
         if events.ids is not None:
@@ -105,7 +113,7 @@ def reject(parsed: Parsed, faulty: Flags, reason: str) -> Parsed:
         return parsed
     kept = np.arange(len(faulty)) if parsed.kept is None else parsed.kept
     rejected = parsed.rejected + [(position, reason) for position in kept[faulty].tolist()]
-    return Parsed(parsed.events[~faulty], kept[~faulty], sorted(rejected))
+    return Parsed(parsed.events[~faulty], kept[~faulty], sorted(rejected), parsed.negatives)
 
 
 def _digests(ids: Texts) -> NDArray[np.uint64]:

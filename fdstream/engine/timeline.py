@@ -66,6 +66,8 @@ class Timeline:
             was_dead = self._feed_dead
             self._watch_feed(closed, lessons)
             cohorts = list(self._cohorts(lessons, counts))
+            if cohorts and self.settings.weight:
+                self._count_outliers(cohorts, counts)
             model = self._fold(closed, cohorts) if fit and cohorts else None
             if model is not None or self._feed_dead != was_dead:
                 counts["feed_outages"] += self._feed_dead and not was_dead
@@ -97,6 +99,12 @@ class Timeline:
                 counts["labels_learned"] += rows
                 counts["positives_learned"] += math.ceil(summary.positive_rows)
                 yield cohort, summary
+
+    def _count_outliers(self, cohorts: list[tuple[int, Summary]], counts: Counter[str]) -> None:
+        found = self._calibrator.review(cohorts)
+        counts["labels_learned"] -= found.outliers
+        counts["weight_outliers"] += found.outliers
+        counts["weight_restarts"] += found.restart
 
     def _is_ignored(self, first: int, last: int) -> bool:
         """Whether any of these windows touches the range of `ignore_labels`."""
