@@ -1,14 +1,26 @@
 """Writing a local file so that readers see all of it or none of it."""
 
 import os
+import re
 import secrets
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from fdstream.errors import InputError
+
+_PRIVATE_NAME = re.compile(r"fdstream-[0-9a-f]{16}\.")
+
+
+def private_path(ending: str) -> str:
+    """An unused path in the temporary directory, which `replacing` lets only its user read.
+
+    The name itself says so, because a Beam worker may be the one to make the file.
+    """
+    return os.path.join(tempfile.gettempdir(), f"fdstream-{secrets.token_hex(8)}.{ending}")
 
 
 @contextmanager
@@ -22,8 +34,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise InputError(f"cannot write {os.fspath(path)}: it is not a regular file")
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = draft_beside(target)
+    mode = 0o600 if _PRIVATE_NAME.match(target.name) else 0o666
     try:
-        with draft.open("xb") as file:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             with suppress(FileNotFoundError):
                 shutil.copymode(target, draft)
             yield file

@@ -24,7 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from fdstream.cli.applying import apply_to_files
+    from fdstream.cli.path_checks import check_job
 
-    options = from_flags(args, FileOptions)
-    with spooled(from_flags(args, Job), options) as job:
+    job, options = from_flags(args, Job), from_flags(args, FileOptions)
+    check_job(job, options, model=args.model)
+    with spooled(job, options) as job:
         apply_to_files(job, options, args)

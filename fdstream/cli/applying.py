@@ -20,15 +20,12 @@ from fdstream.io import storage
 from fdstream.io.ahead import one_ahead
 from fdstream.io.files import FileOptions, Files
 from fdstream.io.output import Output, open_output
-from fdstream.io.paths import identity
 from fdstream.io.published import read_latest, read_model
 from fdstream.model import Model
 
 
 def apply_to_files(job: Job, options: FileOptions, args: argparse.Namespace) -> None:
     columns = {name: getattr(args, name) for name in ("score", "key", "segment") if name in args}
-    if identity(job.output) == identity(args.model):
-        raise InputError(f"the output {job.output} is the model; write to another path")
     example, models = _models(args.model, keyed="key" in columns)
     files = Files(job.input, options)
     if "score" not in columns and len(example.members) == 1 and files.has(example.members[0]):

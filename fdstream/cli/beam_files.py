@@ -20,7 +20,7 @@ from fdstream.cli.inputs import open_input
 from fdstream.cli.job import Job
 from fdstream.cli.keeping import save_last_model
 from fdstream.cli.summary import Outcome, print_summary
-from fdstream.cli.writing import MetricsFile, beside
+from fdstream.cli.writing import MetricsFile, beside, remove_if_default
 from fdstream.engine import rules
 from fdstream.engine.reading import Reader
 from fdstream.engine.results import all_rejected
@@ -57,7 +57,6 @@ def run_files(job: Job, settings: Settings, options: FileOptions, args: argparse
         transform = partial(CalibrateFiles, Rewriting(files, output, drafts or [output.path]))
         out = on_beam.calibrate(rows, labels, job, settings, args, transform)
         aside = job.rejected or beside(output, "rejected")
-        Output(aside, files)  # checks the path
         bad_rows = out.rejected | "BadRows" >> beam.Filter(lambda bad: bad["input"] == "scores")
         write_rejected(bad_rows, "WriteRejected", files, aside)
         if label_files is not None:
@@ -82,14 +81,14 @@ def run_files(job: Job, settings: Settings, options: FileOptions, args: argparse
             return
         outcome = _outcome(counts, back)
         if outcome.reasons and not outcome.rows_out:
-            storage.delete(aside)
+            remove_if_default(aside)
             raise all_rejected("row", outcome.reasons, files.columns)
         if drafts:
             output.publish(drafts)
         if outcome.reasons:
             outcome.notes.append(f"Rejected rows are in {aside}")
-        elif aside != "-":
-            storage.delete(aside)
+        else:
+            remove_if_default(aside)
         _keep(job, back, outcome)
     print_summary(outcome, settings, job.uses_stdout)
 

@@ -1,6 +1,7 @@
 """`fdstream calibrate`: its flags, and which kind of job they ask for."""
 
 import argparse
+import os
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -8,11 +9,13 @@ from fdstream.cli.flags import add_flags, from_flags
 from fdstream.cli.job import Job
 from fdstream.cli.spool import spooled
 from fdstream.errors import InputError
-from fdstream.io.addresses import KAFKA, PUBSUB
+from fdstream.io import storage
 from fdstream.io.options import FileOptions
 from fdstream.settings import Layout, Settings
 
 HELP = "add a calibrated probability to every row, learning from the labels as time passes"
+
+_LOCAL_RUNNERS = ("DirectRunner", "BundleBasedDirectRunner", "FnApiRunner", "PrismRunner")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,24 +46,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from fdstream.cli.path_checks import check_job
     from fdstream.io.live import is_appendable, is_live
 
     job, options = from_flags(args, Job), from_flags(args, FileOptions)
     settings = from_flags(args, Settings, separate_labels=job.labels is not None)
-    flows = is_live(job.output) or is_appendable(job.output)
-    with (
-        nullcontext(job)
-        if flows and options.format in (None, "jsonl")
-        else spooled(job, options) as job
-    ):
-        live = any(map(is_live, (*job.input, *(job.labels or ()))))
+    flows = (is_live(job.output) or is_appendable(job.output)) and options.format in (None, "jsonl")
+    sources = [path for path in job.input if flows or path != "-"] + list(job.labels or ())
+    live = any(map(is_live, sources))
+    on_cluster = args.runner is not None and args.runner.split(".")[-1] not in _LOCAL_RUNNERS
+    check_job(job, options, live, on_cluster)
+    _check(job, settings, live)
+    if live and job.models and not on_cluster and not storage.is_url(job.models):
+        os.makedirs(job.models, exist_ok=True)  # so that a service finds it before the first model
+    with nullcontext(job) if flows else spooled(job, options) as job:
         _run(job, settings, options, args, live)
 
 
 def _run(
     job: Job, settings: Settings, options: FileOptions, args: argparse.Namespace, live: bool
 ) -> None:
-    _check(job, settings, live)
     if args.runner and live:
         from fdstream.cli import beam_live
 
@@ -97,8 +102,6 @@ def _check(job: Job, settings: Settings, live: bool) -> None:
     """Refuse now what would otherwise fail after a long run."""
     if not live and settings.timestamp is None:
         raise InputError("files have no event time of their own, so --timestamp must be a column")
-    if not live and job.output.startswith((KAFKA, PUBSUB)):
-        raise InputError("to send files to a topic, read their folder as watch://DIR")
     if job.save_model and settings.key:
         raise InputError("--key gives a model for each key, so use --models, not --save-model")
     if job.report:

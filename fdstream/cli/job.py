@@ -1,11 +1,9 @@
 """Where a run of `fdstream calibrate` reads and writes."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fdstream.durations import SECOND, parse_duration
-from fdstream.errors import InputError
 from fdstream.settings import setting
 
 
@@ -34,20 +32,6 @@ class Job:
 
     def __post_init__(self) -> None:
         _ = self.save_seconds
-        places = list(map(_place, self.written))
-        read = {_place(path) for path in (*self.input, *(self.labels or ())) if path != "-"}
-        if self.warm_start:
-            read.add(_place(self.warm_start))
-        for path, place in zip(self.written, places, strict=True):
-            if place in read:
-                raise InputError(f"the output {path} is also an input; write to another path")
-            if places.count(place) > 1:
-                raise InputError(f"{path} is named for two outputs; give each its own")
-
-    @property
-    def written(self) -> list[str]:
-        paths = self.output, self.rejected, self.metrics, self.report, self.save_model
-        return [path for path in paths if path]
 
     @property
     def save_seconds(self) -> float:
@@ -56,7 +40,3 @@ class Job:
     @property
     def uses_stdout(self) -> bool:
         return "-" in (self.output, self.rejected, self.metrics)
-
-
-def _place(path: str) -> str:
-    return path if path == "-" or "://" in path else os.path.realpath(path)

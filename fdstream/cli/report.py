@@ -24,9 +24,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from fdstream.cli.path_checks import check_report
     from fdstream.io.files import Files
     from fdstream.report import write_report
 
-    files = Files(args.inputs, from_flags(args, FileOptions))
+    options = from_flags(args, FileOptions)
+    check_report(args.output, args.inputs, options)
+    files = Files(args.inputs, options)
     write_report(args.output, files, from_flags(args, Settings))
     print(f"Wrote {args.output}")

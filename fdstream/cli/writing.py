@@ -1,13 +1,11 @@
 """The outputs of a run over files: the rows, the rejected rows beside them, and the metrics."""
 
-import os
-import secrets
-import tempfile
 from contextlib import ExitStack
 from typing import Any
 
 import pyarrow as pa
 
+from fdstream.atomic import private_path
 from fdstream.engine.results import Calibrated
 from fdstream.io import storage
 from fdstream.io.files import Files
@@ -17,23 +15,31 @@ from fdstream.monitor import SCHEMA
 _METRICS_ROWS = 4096
 
 
-def beside(output: Output, what: str) -> str:
-    """The default path for rows that are set aside. Readers of a directory skip names with _."""
+class DefaultPath(str):
+    """A path that the user did not name, so that a file there is an earlier run's."""
+
+
+def beside(output: Output, what: str) -> DefaultPath:
+    """The default path for rows that are set aside. Readers of a directory pass over it."""
     if output.path == "-":
-        return os.path.join(tempfile.gettempdir(), f"fdstream-{secrets.token_hex(4)}.{what}.jsonl")
+        return DefaultPath(private_path(f"{what}.jsonl"))
     if output.is_directory:
-        return storage.join(output.path, f"_{what}.jsonl")
-    return f"{output.path}.{what}.jsonl"
+        return DefaultPath(storage.join(output.path, f"_{what}.jsonl"))
+    return DefaultPath(f"{output.path}.{what}.jsonl")
+
+
+def remove_if_default(path: str) -> None:
+    if isinstance(path, DefaultPath):
+        storage.delete(path)
 
 
 class Aside:
-    """Rejected rows. Their file exists only if there are any: an earlier run's is removed."""
+    """Rejected rows. Their file is written only if there are any."""
 
     def __init__(self, path: str, like: Files, stack: ExitStack) -> None:
         self.path, self.rows = path, 0
         self._like, self._stack = like, stack
         self._writer: Writer | None = None
-        Output(path, like)  # checks the path
         stack.push(self._remove_stale)
 
     def write(self, batch: pa.RecordBatch) -> None:
@@ -43,8 +49,8 @@ class Aside:
         self.rows += len(batch)
 
     def _remove_stale(self, failure: Any, *_: Any) -> None:
-        if failure is None and not self.rows and self.path != "-" and not os.path.isdir(self.path):
-            storage.delete(self.path)
+        if failure is None and not self.rows:
+            remove_if_default(self.path)
 
 
 def write_calibrated(calibrated: Calibrated, rows: Writer, rejected: Writer) -> None:

@@ -31,6 +31,10 @@ class Writer(Protocol):
     def write(self, batch: pa.RecordBatch) -> None: ...
 
 
+def shard_name(number: int, format: str) -> str:
+    return f"calibrated-{number:05}.{format}"
+
+
 @contextmanager
 def open_output(
     path: str,
@@ -80,8 +84,8 @@ class Output:
         self.format = found or "parquet"
         if not self.is_directory and (not found or (found == "parquet" and is_gzip(path))):
             raise InputError(
-                f"cannot tell what to write to {path}: end it in .csv, .jsonl or .parquet (or "
-                ".csv.gz, .jsonl.gz), or in / for a directory"
+                f"cannot tell what to write to {storage.printable(path)}: end it in .csv, .jsonl "
+                "or .parquet (or .csv.gz, .jsonl.gz), or in / for a directory"
             )
         if self.is_directory and os.path.exists(path) and not os.path.isdir(path):
             raise InputError(f"{path} is not a directory, and has no ending such as .csv")
@@ -119,7 +123,7 @@ class Output:
 
     def publish(self, drafts: list[str]) -> None:
         """Make these the directory's shards, in this order, in place of an earlier run's."""
-        names = [f"calibrated-{number:05}.{self.format}" for number in range(len(drafts))]
+        names = [shard_name(number, self.format) for number in range(len(drafts))]
         for draft, name in zip(drafts, names, strict=True):
             storage.rename(draft, storage.join(self.path, name))
         for found in storage.list_files(self.path):

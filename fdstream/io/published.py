@@ -14,6 +14,8 @@ from fdstream.io import storage
 from fdstream.model import Model
 from fdstream.values import to_text
 
+LATEST = "latest.json"
+
 _LOG = logging.getLogger(__name__)
 # Enough to load a local file before answering, and too little to stall a request on a slow store.
 _REFRESH_PATIENCE = 0.02

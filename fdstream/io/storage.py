@@ -4,6 +4,8 @@ import glob as globbing
 import os
 import re
 import secrets
+import stat
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,6 +19,15 @@ _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 
 def is_url(path: str) -> bool:
     return _URL.match(path) is not None
+
+
+def printable(path: str) -> str:
+    """Without a URI's options and user, which may hold a password.
+
+    >>> printable("kafka://me:secret@host/topic?sasl.password=secret")
+    'kafka://host/topic'
+    """
+    return re.sub(r"(?s)(?<=://)[^/?]*@|\?(?=[^/]*=).*", "", path)
 
 
 def join(folder: str, name: str) -> str:
@@ -49,7 +60,7 @@ def writing(path: str) -> Iterator[BinaryIO]:
             yield file
         return
     # An upload is published when it is closed, even after a failure, so it needs another name.
-    draft = join(path.rpartition("/")[0], f".fdstream-{secrets.token_hex(8)}.tmp")
+    draft = _draft_in(path.rpartition("/")[0])
     try:
         with _beam(path).create(draft, compression_type="uncompressed") as file:
             yield file
@@ -95,6 +106,58 @@ def list_files(folder: str) -> list[str]:
     return sorted(join(folder, str(p.relative_to(root))) for p in root.rglob("*") if not p.is_dir())
 
 
+def check_writable(path: str, folder: bool, trial: bool = True) -> None:
+    """Raise InputError unless a file, or files in a folder, can be written at `path`.
+
+    Nothing is left behind. Without `trial` no file is made, and permissions are not checked.
+    """
+    if path in ("", "-"):
+        raise InputError(f"{path!r} is not the path of a {'directory' if folder else 'file'}")
+    try:
+        if not folder and os.path.basename(path) in ("", ".", ".."):
+            raise OSError("it names a directory")
+        (_check_url if is_url(path) else _check_local)(path, folder, trial)
+    except InputError:
+        raise
+    except Exception as error:  # each store has its own errors
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"cannot write {printable(path)}: {reason}") from error
+
+
+def _check_url(url: str, folder: bool, trial: bool) -> None:
+    _beam(url)
+    if trial:
+        path = _draft_in(url if folder else url.rpartition("/")[0])
+        write_atomically(path, b"")
+        delete(path)
+
+
+def _check_local(path: str, folder: bool, trial: bool) -> None:
+    target = Path(os.path.realpath(path))
+    nearest = next(step for step in (target, *target.parents) if os.path.lexists(step))
+    mode = nearest.stat().st_mode
+    if nearest == target and not folder:
+        if not stat.S_ISREG(mode):
+            raise OSError(f"it is {'a directory' if stat.S_ISDIR(mode) else 'not a regular file'}")
+        if trial and not os.access(target, os.W_OK):
+            raise OSError("it is read-only")
+        nearest = target.parent
+    elif not stat.S_ISDIR(mode):
+        raise OSError(f"{nearest} is not a directory")
+    for name in target.relative_to(nearest).parts:
+        with suppress(FileNotFoundError):
+            (nearest / name).stat()  # fails in another way if the name is too long
+    if trial:
+        try:
+            tempfile.TemporaryFile(prefix=".fdstream-", dir=nearest).close()
+        except OSError as error:
+            raise OSError(f"no file can be made in {nearest} ({error.strerror})") from error
+
+
+def _draft_in(url: str) -> str:
+    return join(url, f".fdstream-{secrets.token_hex(8)}.tmp")
+
+
 def _beam(url: str) -> Any:
     from apache_beam.io.filesystems import FileSystems
 
@@ -102,6 +165,6 @@ def _beam(url: str) -> Any:
         return FileSystems.get_filesystem(url)
     except ValueError as error:
         raise InputError(
-            f"no installed file system reads {url}; gs:// needs fdstream[gcp], and s3:// needs "
-            "apache-beam[aws]"
+            f"no installed file system reads {printable(url)}; gs:// needs fdstream[gcp], and "
+            "s3:// needs apache-beam[aws]"
         ) from error
