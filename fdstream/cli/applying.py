@@ -20,7 +20,7 @@ from fdstream.io import storage
 from fdstream.io.ahead import one_ahead
 from fdstream.io.files import FileOptions, Files
 from fdstream.io.output import Output, open_output
-from fdstream.io.published import read_latest, read_model
+from fdstream.io.published import LATEST, read_latest, read_model
 from fdstream.model import Model
 
 
@@ -59,9 +59,7 @@ def _models(path: str, keyed: bool) -> tuple[Model, ModelOfKey]:
             raise InputError(f"{path} is one model, so leave out --key or give a --models folder")
         model = read_model(path)
         return model, lambda _: model
-    latest = storage.glob(
-        storage.join(glob.escape(path), "*/latest.json" if keyed else "latest.json")
-    )
+    latest = storage.glob(storage.join(glob.escape(path), f"*/{LATEST}" if keyed else LATEST))
     if not latest:
         hint = "leave out --key if they have none" if keyed else "give --key if they are per key"
         raise InputError(f"there is no model at {path}; for a folder of models, {hint}")
