@@ -79,7 +79,9 @@ def _cleaned(value: Any) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, Mapping):
-        return {k if isinstance(k, str) else to_text(k): _cleaned(v) for k, v in value.items()}
+        # A comprehension would take a second frame for each level, and so fail at half the depth.
+        keys = [key if isinstance(key, str) else to_text(key) for key in value]
+        return dict(zip(keys, map(_cleaned, value.values()), strict=True))
     return list(map(_cleaned, value)) if isinstance(value, list | tuple) else value
 
 

@@ -13,7 +13,18 @@ from fdstream.io.text import Progress, open_text, wrong_encoding
 from fdstream.rows import json_lines
 from fdstream.rows.marks import JSON_LINE, UNREADABLE_LINE
 
+MAX_KEYS = 5000
+"""As columns. The size of such an output is its rows times its keys, however few a row has."""
+
 _HEAD = 2**14  # characters in which most files show all their keys
+
+
+def check_key_count(count: int, where: str) -> None:
+    if count > MAX_KEYS:
+        raise InputError(
+            f"{where} has more than {MAX_KEYS:,} different keys, too many to be columns; write "
+            ".jsonl, or move the keys that vary into one nested object"
+        )
 
 
 class JsonLinesFile:
@@ -40,11 +51,11 @@ class JsonLinesFile:
         types: dict[str, set[pa.DataType]] = {}
         for lines in self._blocks(None):
             try:
-                batch = json_lines.extract(lines, None)
+                for name, kind in json_lines.key_types(lines):
+                    types.setdefault(name, set()).add(kind)
+                    check_key_count(len(types), self.path)
             except UnicodeError as error:
                 raise InputError(f"{self.path} has a key that is not valid Unicode") from error
-            for name, column in zip(batch.schema.names, batch.columns, strict=True):
-                types.setdefault(name, set()).add(json_lines.narrowest_type(column))
         types.pop(UNREADABLE_LINE, None)
         return types
 

@@ -16,6 +16,7 @@ from fdstream.errors import InputError
 from fdstream.io import storage
 from fdstream.io.column_types import ColumnTypes
 from fdstream.io.files import Files
+from fdstream.io.jsonl_input import JsonLinesFile, check_key_count
 from fdstream.io.options import FileOptions, ending_of, format_of, is_gzip
 from fdstream.io.paths import refuse_to_overwrite
 from fdstream.io.writers import CsvWriter, JsonLinesWriter, ParquetWriter
@@ -95,6 +96,11 @@ class Output:
     @cached_property
     def types(self) -> ColumnTypes:
         """May read the whole input, so take it once before sending this object to workers."""
+        if self._like and self.format != "jsonl":
+            files = [
+                file for file in self._like.readers.values() if isinstance(file, JsonLinesFile)
+            ]
+            check_key_count(len({key for file in files for key in file.types}), "the input")
         if self._like is None or self.format == "csv":
             return ColumnTypes({}, frozenset())
         return ColumnTypes.of(self._like, self._settings, parquet=self.format == "parquet")
@@ -132,11 +138,12 @@ class Output:
                 storage.delete(storage.join(self.path, name))
 
     def _writer(self, file: BinaryIO, path: str) -> CsvWriter | JsonLinesWriter | ParquetWriter:
+        types = self.types  # for every format, as it refuses too many columns
         if self.format == "jsonl":
-            return JsonLinesWriter(file, self.types)
+            return JsonLinesWriter(file, types)
         names = self._like.columns if self._like else []
         if self.format == "parquet":
-            return ParquetWriter(file, names, self.types)
+            return ParquetWriter(file, names, types)
         return CsvWriter(file, names, "\t" if ending_of(path) == ".tsv" else ",")
 
 

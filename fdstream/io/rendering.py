@@ -10,10 +10,17 @@ from numpy.typing import NDArray
 
 from fdstream.io.jsonl import encode_value
 from fdstream.rows.columns import is_numeric, is_text, plain
-from fdstream.rows.json_lines import joined
+from fdstream.rows.json_lines import joined, offsets_of
+from fdstream.values import NUMBER
 
 _WHOLE_SECONDS = {"ms": ".000", "us": ".000000", "ns": ".000000000"}
 _RUN = 16  # a column is spelt run by run if its values repeat at least this often
+
+_FORMULA_SIGNS = "-=+@\uff0d\uff1d\uff0b\uff20"  # and their full-width forms
+_FORMULA = rf"^\s*[{_FORMULA_SIGNS}]\s*\S"
+_PHONE = r"\+ *\(?([0-9][ ()./-]*){6,}((x|ext\.?) ?[0-9]+)?"
+_NUMBER_OR_PHONE = rf"(?i)^\s*({NUMBER} ?%?|[+-][0-9.,]*[0-9]|[+-]inf(inity)?|{_PHONE})\s*$"
+_FORMULA_FIRST_BYTES = np.isin(range(256), [c.encode()[0] for c in _FORMULA_SIGNS + " \t\r\n\f"])
 
 
 def concatenate(pieces: Sequence[pa.Array | str]) -> pa.Array:
@@ -36,11 +43,15 @@ def to_texts(column: pa.Array) -> pa.Array:
     return spelt
 
 
-def csv_cells(column: pa.Array, delimiter: str) -> pa.Array:
-    """Quoted only where CSV needs it. Arrow's own writer would quote every string."""
+def csv_cells(column: pa.Array, delimiter: str, from_csv: bool) -> pa.Array:
+    """Quoted only where CSV needs it. Arrow's own writer would quote every string.
+
+    A cell that comes from CSV keeps its text. Any other text is kept from becoming a formula.
+    """
     cells = _filled(to_texts(column), "")
     if _is_bare(column) or pa.types.is_temporal(column.type):
         return cells
+    cells = cells if from_csv else _without_formulas(cells)
     data = joined(cells).to_pybytes()
     if not any(mark.encode() in data for mark in (delimiter, '"', "\n", "\r")):
         return cells
@@ -62,6 +73,18 @@ def json_values(column: pa.Array) -> pa.Array:
     else:
         values = _one_by_one(column)
     return _filled(values, "null")
+
+
+def _without_formulas(cells: pa.Array) -> pa.Array:
+    """An apostrophe before each text that a spreadsheet would calculate."""
+    data, starts = np.frombuffer(joined(cells), np.uint8), offsets_of(cells)[:-1]
+    # Looking at each cell's first byte clears most columns far sooner than a pattern does.
+    if not len(data) or not _FORMULA_FIRST_BYTES[data.take(starts - starts[0], mode="clip")].any():
+        return cells
+    is_formula = pc.and_not(
+        pc.match_substring_regex(cells, _FORMULA), pc.match_substring_regex(cells, _NUMBER_OR_PHONE)
+    )
+    return pc.if_else(is_formula, concatenate(["'", cells]), cells)
 
 
 def _is_bare(column: pa.Array) -> bool:

@@ -21,6 +21,7 @@ Columns = dict[str, tuple[pa.Field, pa.Array]]
 
 _ROW_GROUP_ROWS = 2**18
 _ROW_GROUP_BYTES = 32 * 2**20
+_MAX_CELLS = 2**23
 
 
 class CsvWriter:
@@ -30,25 +31,27 @@ class CsvWriter:
         self.started = False
 
     def write(self, batch: pa.RecordBatch) -> None:
-        columns = _columns_of(batch, self._inputs)
-        if not self.started:
-            self._names = list(dict.fromkeys([*self._names, *columns]))
-            self._write_header(columns)
-        blank = pa.nulls(len(batch))
-        self._write_rows([columns[name][1] if name in columns else blank for name in self._names])
+        for piece in _pieces(batch, self._inputs):
+            columns = _columns_of(piece, self._inputs)
+            if not self.started:
+                self._names = list(dict.fromkeys([*self._names, *columns]))
+                self._write_header(columns)
+            blank = pa.field("", pa.null()), pa.nulls(len(piece))
+            pairs = (columns.get(name, blank) for name in self._names)
+            self._write_rows([(column, _header_of(field) is not None) for field, column in pairs])
 
     def close(self) -> None:
         """Nothing is held back."""
 
     def _write_header(self, columns: Columns) -> None:
-        marks = {name: field.metadata or {} for name, (field, _) in columns.items()}
-        kept = {name: marks[name].get(HEADER) for name in self._inputs if name in marks}
-        cells = [kept.get(name) or name for name in self._names]
-        self._write_rows([pa.array([cell], pa.string()) for cell in cells])
+        own = {name: _header_of(columns[name][0]) for name in self._inputs if name in columns}
+        cells = [(own.get(name) or name, own.get(name) is not None) for name in self._names]
+        self._write_rows([(pa.array([cell], pa.string()), from_csv) for cell, from_csv in cells])
         self.started = True
 
-    def _write_rows(self, columns: list[pa.Array]) -> None:
-        *cells, last = [csv_cells(column, self._delimiter) for column in columns]
+    def _write_rows(self, columns: list[tuple[pa.Array, bool]]) -> None:
+        """Each column comes with whether it was read from CSV."""
+        *cells, last = [csv_cells(column, self._delimiter, copied) for column, copied in columns]
         lines = pc.binary_join_element_wise(*cells, concatenate([last, "\n"]), self._delimiter)
         self._file.write(json_lines.joined(lines))
 
@@ -66,7 +69,7 @@ class JsonLinesWriter:
         for name, (field, column) in columns.items():
             if name == JSON_LINE:
                 continue
-            if HEADER in (field.metadata or {}):
+            if _header_of(field) is not None:
                 column = self._types.convert(field, column, self._types.type_of(name))
             key = json.dumps(name, ensure_ascii=False)
             pieces += [f"{',' if pieces else ''}{key}:", json_values(column)]
@@ -95,6 +98,10 @@ class ParquetWriter:
         return self._writer is not None
 
     def write(self, batch: pa.RecordBatch) -> None:
+        for piece in _pieces(batch, self._names):
+            self._write_piece(piece)
+
+    def _write_piece(self, batch: pa.RecordBatch) -> None:
         columns = _columns_of(batch, self._names)
         self._writer = self._writer or self._start(batch.schema, columns)
         schema = self._writer.schema
@@ -121,7 +128,7 @@ class ParquetWriter:
         inputs = [displaced(name, self._names) for name in self._names]
         fields = {name: pa.field(name, self._types.type_of(name)) for name in inputs}
         for name, (field, _) in columns.items():
-            is_text = HEADER in (field.metadata or {})
+            is_text = _header_of(field) is not None
             if name not in fields or (field.type == fields[name].type and not is_text):
                 fields[name] = field.with_nullable(True)
         # pandas keeps dtypes here by name, and would give a displaced column's to the added one.
@@ -143,6 +150,20 @@ def _is_varied(column: pa.Array) -> bool:
         return False
     sample = plain(column[:: len(column) // 1024 + 1]).drop_null()
     return len(sample) > 0 and 2 * len(sample.unique()) > len(sample)
+
+
+def _header_of(field: pa.Field) -> bytes | None:
+    """The column's header cell, if it was read from CSV."""
+    header: bytes | None = (field.metadata or {}).get(HEADER)
+    return header
+
+
+def _pieces(batch: pa.RecordBatch, keys: Sequence[str]) -> list[pa.RecordBatch]:
+    """Lines of JSON that each have few of the keys take far more memory as columns."""
+    if JSON_LINE not in batch.schema.names or len(batch) * len(keys) <= _MAX_CELLS:
+        return [batch]
+    rows = _MAX_CELLS // len(keys) + 1
+    return [batch.slice(start, rows) for start in range(0, len(batch), rows)]
 
 
 def _columns_of(batch: pa.RecordBatch, keys: Sequence[str] | None) -> Columns:

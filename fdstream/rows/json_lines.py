@@ -5,7 +5,8 @@ or a wanted value changes its type, and a column of mixed or nested values is th
 """
 
 import json
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,44 +14,69 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
+from numpy.typing import NDArray
 
 from fdstream.rows.marks import UNREADABLE_LINE
 
 SMALL_INTEGERS = pa.int32()
 """Stands for whole numbers that a float64 holds exactly, so that they can share its column."""
 
+MAX_DEPTH = 128
+"""Of objects and lists in a row, itself included. Far deeper, Python's recursion would run out."""
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_DEPTH_CHANGE = np.array([(byte in b"[{") - (byte in b"]}") for byte in range(256)], np.int8)
 _EXACT_INTEGERS = 2**53
 _SAMPLE = 16
 _ARROW_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 
 
 def to_object(line: str) -> dict[str, Any] | None:
-    """The line's JSON object, or None if it is anything else."""
+    """The line's JSON object, or None if it is anything else or is nested too deep."""
     try:
         row = json.loads(line)
     except (ValueError, RecursionError):
         return None
+    if len(line) > 2 * MAX_DEPTH and is_too_deep(line.encode(errors="surrogatepass")):
+        return None
     return row if isinstance(row, dict) else None
 
 
-def extract(lines: pa.Array, names: Sequence[str] | None) -> pa.RecordBatch:
-    """One row per line, with the named keys (null where absent), or all keys for None."""
-    sample = [to_object(line) or {} for line in lines[:: len(lines) // _SAMPLE + 1].to_pylist()]
-    types = {
-        name: _type_of_rare_key(lines, name) if column.type == pa.null() else column.type
-        for name, column in _from_objects(sample, names).items()
-    }
-    # A column that looks whole in the sample may have a fraction elsewhere.
-    wider = {name: pa.float64() if kind == pa.int64() else kind for name, kind in types.items()}
-    for attempt in [types] if wider == types else [types, wider]:
-        with suppress(pa.ArrowInvalid):
-            if batch := _read_with_arrow(lines, attempt, closed=names is not None):
-                return batch if attempt is types else _narrowed(batch, types)
+def is_too_deep(data: bytes, count: int = 1) -> bool:
+    """Whether any of `count` JSON objects, laid end to end, is nested more than MAX_DEPTH deep."""
+    if data.count(b"{") + data.count(b"[") - count < MAX_DEPTH:
+        return False
+    if b"\\" in data:
+        data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(data.translate(None, _NOT_STRUCTURE), np.uint8)
+    is_in_string = np.logical_xor.accumulate(marks == ord('"'))
+    depths = _DEPTH_CHANGE[marks[~is_in_string]].cumsum(dtype=np.int32)
+    return bool(depths.max(initial=0) > MAX_DEPTH)
+
+
+def extract(lines: pa.Array, names: Sequence[str]) -> pa.RecordBatch:
+    """One row per line, with the named keys, null where absent."""
+    if batch := _try_arrow(lines, names):
+        return batch
     rows = [to_object(line) for line in lines.to_pylist()]
     columns = _from_objects([row or {} for row in rows], names)
     if None in rows:
         columns[UNREADABLE_LINE] = pc.if_else([row is None for row in rows], lines, None)
     return _as_batch(columns, len(lines))
+
+
+def key_types(lines: pa.Array) -> Iterator[tuple[str, pa.DataType]]:
+    """Every key with its type, or SMALL_INTEGERS. A row that lacks a key costs nothing."""
+    if batch := _try_arrow(lines, None):
+        yield from zip(batch.schema.names, map(_narrowest_type, batch.columns), strict=True)
+        return
+    values = defaultdict(list)
+    for line in lines.to_pylist():
+        for name, value in (to_object(line) or {}).items():
+            values[name].append(value)
+    for name, present in values.items():
+        name.encode()  # raises for half a surrogate pair, which cannot name a column
+        yield name, _narrowest_type(_column(present))
 
 
 def holds_key(lines: pa.Array, name: str) -> bool:
@@ -62,19 +88,54 @@ def holds_key(lines: pa.Array, name: str) -> bool:
     )
 
 
-def narrowest_type(column: pa.Array) -> pa.DataType:
-    """The column's type, or SMALL_INTEGERS."""
+def joined(texts: pa.Array) -> pa.Buffer:
+    """The bytes of a string array without nulls, end to end and not copied."""
+    start, end = offsets_of(texts)[[0, -1]]
+    return texts.buffers()[2][start:end] if end > start else pa.py_buffer(b"")
+
+
+def offsets_of(texts: pa.Array) -> NDArray[np.signedinteger[Any]]:
+    """Where each string starts in the array's buffer, and where the last ends."""
+    width = np.int64 if pa.types.is_large_string(texts.type) else np.int32
+    return np.frombuffer(texts.buffers()[1], width)[texts.offset : texts.offset + len(texts) + 1]
+
+
+def _narrowest_type(column: pa.Array) -> pa.DataType:
     if column.type == pa.int64() and not _may_have_rounded(column.cast(pa.float64(), safe=False)):
         return SMALL_INTEGERS
     return column.type
 
 
-def joined(texts: pa.Array) -> pa.Buffer:
-    """The bytes of a string array without nulls, end to end and not copied."""
-    _, offsets, data = texts.buffers()
-    width = np.int64 if pa.types.is_large_string(texts.type) else np.int32
-    start, end = np.frombuffer(offsets, width)[[texts.offset, texts.offset + len(texts)]]
-    return data[start:end] if end > start else pa.py_buffer(b"")
+def _try_arrow(lines: pa.Array, names: Sequence[str] | None) -> pa.RecordBatch | None:
+    """The named keys, or all keys for None, if this is the ordinary case."""
+    if _has_deep_line(lines):
+        return None
+    sample = [to_object(line) or {} for line in lines[:: len(lines) // _SAMPLE + 1].to_pylist()]
+    keys = list(dict.fromkeys(name for row in sample for name in row)) if names is None else names
+    if names is None and len(keys) * len(lines) > len(joined(lines)):
+        return None  # most cells would be null
+    types = {
+        name: _type_of_rare_key(lines, name) if column.type == pa.null() else column.type
+        for name, column in _from_objects(sample, keys).items()
+    }
+    # A column that looks whole in the sample may have a fraction elsewhere.
+    wider = {name: pa.float64() if kind == pa.int64() else kind for name, kind in types.items()}
+    for attempt in [types] if wider == types else [types, wider]:
+        with suppress(pa.ArrowInvalid):
+            if batch := _read_with_arrow(lines, attempt, closed=names is not None):
+                return batch if attempt is types else _narrowed(batch, types)
+    return None
+
+
+def _has_deep_line(lines: pa.Array) -> bool:
+    """Only a long line with many brackets can be one, and those are quick to find."""
+    ends = offsets_of(lines)
+    if np.diff(ends).max(initial=0) <= 2 * MAX_DEPTH:
+        return False
+    data = np.frombuffer(joined(lines), np.uint8)
+    openings = np.flatnonzero((data | 0x20) == ord("{"))  # [ differs from { only in that bit
+    suspects = lines.filter(np.diff(openings.searchsorted(ends - ends[0])) > MAX_DEPTH)
+    return len(suspects) > 0 and is_too_deep(joined(suspects).to_pybytes(), len(suspects))
 
 
 def _read_with_arrow(
@@ -124,9 +185,7 @@ def _may_have_rounded(column: pa.Array | pa.ChunkedArray) -> bool:
     )
 
 
-def _from_objects(rows: list[dict[str, Any]], names: Sequence[str] | None) -> dict[str, pa.Array]:
-    if names is None:
-        names = list(dict.fromkeys(name for row in rows for name in row))
+def _from_objects(rows: list[dict[str, Any]], names: Sequence[str]) -> dict[str, pa.Array]:
     return {name: _column([row.get(name) for row in rows]) for name in names}
 
 
