@@ -94,10 +94,11 @@ def joined(texts: pa.Array) -> pa.Buffer:
     return texts.buffers()[2][start:end] if end > start else pa.py_buffer(b"")
 
 
-def offsets_of(texts: pa.Array) -> NDArray[np.signedinteger[Any]]:
+def offsets_of(texts: pa.Array) -> NDArray[Any]:
     """Where each string starts in the array's buffer, and where the last ends."""
     width = np.int64 if pa.types.is_large_string(texts.type) else np.int32
-    return np.frombuffer(texts.buffers()[1], width)[texts.offset : texts.offset + len(texts) + 1]
+    offsets: NDArray[Any] = np.frombuffer(texts.buffers()[1], width)
+    return offsets[texts.offset : texts.offset + len(texts) + 1]
 
 
 def _narrowest_type(column: pa.Array) -> pa.DataType:

@@ -61,6 +61,8 @@ def test_ids_pass_through(source, target):
     assert run(save(FRAME.assign(**ids), f"in.{source}"), f"out.{target}") == 0
     found = load(f"out.{target}")
     assert list(found) == [*FRAME, *ids, "probability", "calibration_status", "model_time"]
+    if target == "csv" != source:
+        ids["note"] = [f"'{note}" for note in ids["note"]]
     for name, values in ids.items():
         assert list(map(str, found[name])) == list(map(str, values))
     assert_close(probabilities(f"out.{target}"), expected(CLEAN))

@@ -85,6 +85,15 @@ def test_tables_round_trip(folder, name):
     assert batch["a"].to_pylist() == ["x", "y"]
 
 
+def test_a_trial_write_leaves_no_file(folder, tmp_path):
+    (tmp_path / "file").touch()
+    for is_folder in (False, True):
+        storage.check_writable(storage.join(folder, "new"), is_folder)
+        with pytest.raises(InputError, match="cannot write"):
+            storage.check_writable(storage.join(folder, "file/new"), is_folder)
+    assert storage.list_files(folder) == [storage.join(folder, "file")]
+
+
 def test_an_unknown_scheme():
     with pytest.raises(InputError, match="no installed file system"):
         storage.exists("nothing://a")
