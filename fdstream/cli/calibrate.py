@@ -54,13 +54,20 @@ def run(args: argparse.Namespace) -> None:
     flows = (is_live(job.output) or is_appendable(job.output)) and options.format in (None, "jsonl")
     sources = [path for path in job.input if flows or path != "-"] + list(job.labels or ())
     live = any(map(is_live, sources))
-    on_cluster = args.runner is not None and args.runner.split(".")[-1] not in _LOCAL_RUNNERS
+    on_cluster = _is_on_cluster(args)
     check_job(job, options, live, on_cluster)
     _check(job, settings, live)
     if live and job.models and not on_cluster and not storage.is_url(job.models):
         os.makedirs(job.models, exist_ok=True)  # so that a service finds it before the first model
     with nullcontext(job) if flows else spooled(job, options) as job:
         _run(job, settings, options, args, live)
+
+
+def _is_on_cluster(args: argparse.Namespace) -> bool:
+    """Whether the workers may have other disks and permissions than this process."""
+    if args.runner is None or args.runner.split(".")[-1] in _LOCAL_RUNNERS:
+        return False
+    return not any(option.endswith("LOOPBACK") for option in args.beam_options)
 
 
 def _run(

@@ -119,8 +119,9 @@ def test_standard_input_is_not_read_before_the_checks(refusal, redirect):
 
 
 def test_a_path_that_only_a_cluster_writes_is_not_tried_here(jobs):
-    flags = ["--runner", "PortableRunner", "--models", "/proc/on-the-workers"]
-    assert calibrate("kafka://h:1/in", "-o", "kafka://h:1/out", *flags) == 0
+    words = ["kafka://h:1/in", "-o", "-", "--runner", "PortableRunner", "--models", "/proc/new"]
+    assert calibrate(*words) == 0
+    assert calibrate(*words, "--environment_type=LOOPBACK") == 1
 
 
 def test_a_live_job_makes_its_folder_of_models_at_once(jobs):
