@@ -149,8 +149,7 @@ def _refuse_feedback(targets: Sequence[_Target], inputs: Inputs) -> None:
     for target in targets:
         if any(inputs.would_read(file, target.stream) for file in target.files):
             raise InputError(
-                f"the output {target} is also an input, or would be once it is written; write to "
-                "another place"
+                f"{target} is also an input, or would be once it is written; write to another place"
             )
         if target.has_shards:  # an earlier run's are removed
             refuse_to_overwrite(target.path, inputs.files)
@@ -161,7 +160,7 @@ def _refuse_collisions(targets: Sequence[_Target]) -> None:
         for file in one.files:
             same = any(identities(file) & identities(its) for its in other.files)
             if same or _is_within(other.path, file):
-                raise InputError(f"the two outputs {one} and {other} collide; give each its own")
+                raise InputError(f"two outputs collide, {one} and {other}; give each its own")
 
 
 def _is_within(path: str, file: str) -> bool:
