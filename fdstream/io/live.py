@@ -28,7 +28,7 @@ def open_source(uri: str, position: Any = None, options: FileOptions | None = No
     """Read from the start, or from what `Source.position` gave in an earlier run."""
     require_client(uri)
     if uri == "-":
-        return PipeSource(sys.stdin.fileno())
+        return PipeSource(sys.stdin.fileno(), position)
     if uri.startswith(KAFKA):
         from fdstream.io.kafka import KafkaSource
 

@@ -3,7 +3,7 @@
 import json
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,10 @@ from fdstream.io.jsonl import FENCE
 from fdstream.rows.json_lines import to_object
 
 Row = dict[str, Any]
+
+RowTimes = Callable[[list[Row]], Ints]
+"""Gives each row's time in microseconds, or `NO_TIME`."""
+NO_TIME = -(2**62)
 
 MOST_MESSAGES = 10_000
 """In one poll: enough to hide the cost per batch, and few enough to answer within a second."""
@@ -34,12 +38,18 @@ class Polled:
     idle: bool = False
     """Whether a broker is caught up and has been quiet for a while."""
     ended: bool = False
+    skipped: int = 0
+    """How many messages were left out because they had been read before."""
 
 
 class Source(ABC):
     @abstractmethod
     def poll(self, timeout: float) -> Polled:
         """What has arrived. Waits, for at most `timeout` seconds, only if nothing has."""
+
+    def drain(self) -> Polled:
+        """What was read but held back. Call it when the job is stopped, before `position`."""
+        return Polled()
 
     def position(self) -> Any:
         """Plain JSON data from which `open_source` continues just after the last poll."""

@@ -9,31 +9,44 @@ from pathlib import Path
 from typing import Any
 
 from fdstream.errors import InputError
+from fdstream.io import checkpoints
 from fdstream.io.jsonl import encode_all
-from fdstream.io.messages import Polled, Sink, Source, decode_all
+from fdstream.io.lines import LineSplitter, decode_lines
+from fdstream.io.messages import Polled, Sink, Source, saved
+from fdstream.io.replay import ReplayFilter
 
 _BLOCK = 2**20  # bytes in one poll: about MOST_MESSAGES ordinary rows
+_NAME = "a pipe"
 
 
 class PipeSource(Source):
-    """Lines from a file descriptor, as soon as each is whole. Blank lines are skipped."""
+    """Lines from a file descriptor, as soon as each is whole. Blank lines are skipped.
 
-    def __init__(self, descriptor: int) -> None:
+    If the stream starts with the lines that `position` has seen, they are skipped too.
+    """
+
+    def __init__(self, descriptor: int, position: Any = None) -> None:
         self._descriptor = descriptor
-        self._unfinished = bytearray()
+        self._splitter = LineSplitter()
+        self._replay = ReplayFilter(checkpoints.from_json(saved(position, _NAME, {})))
 
     def poll(self, timeout: float) -> Polled:
-        limit, ended = len(self._unfinished) + _BLOCK, False
-        while not ended and len(self._unfinished) < limit and self._is_readable(timeout):
+        lines: list[bytes] = []
+        size, ended = 0, False
+        while not ended and size < _BLOCK and self._is_readable(timeout):
             block = os.read(self._descriptor, _BLOCK)
-            self._unfinished += block
-            ended, timeout = not block, 0
-        caught_up = len(self._unfinished) < limit
-        whole = len(self._unfinished) if ended else self._unfinished.rfind(b"\n") + 1
-        lines = bytes(self._unfinished[:whole]).splitlines()
-        del self._unfinished[:whole]
-        polled = decode_all(list(filter(bytes.strip, lines)))
-        return replace(polled, caught_up=caught_up, ended=ended)
+            size, ended, timeout = size + len(block), not block, 0
+            lines += self._splitter.split(block or b"\n")
+        lines, skipped = self._replay.filter(list(filter(bytes.strip, lines)))
+        if ended:
+            lines += self._replay.release()
+        return replace(decode_lines(lines), skipped=skipped, caught_up=size < _BLOCK, ended=ended)
+
+    def drain(self) -> Polled:
+        return decode_lines(self._replay.release())
+
+    def position(self) -> Any:
+        return {_NAME: checkpoints.to_json(self._replay.checkpoints)}
 
     def _is_readable(self, timeout: float) -> bool:
         return bool(select.select([self._descriptor], [], [], timeout)[0])
