@@ -7,7 +7,7 @@ from typing import Any
 
 from fdstream.errors import InputError
 from fdstream.io.addresses import KAFKA, PUBSUB, WATCH, KafkaAddress
-from fdstream.io.messages import Polled, Sink, Source
+from fdstream.io.messages import Polled, RowTimes, Sink, Source
 from fdstream.io.options import FileOptions, format_of, is_gzip
 from fdstream.io.pipe import LineSink, PipeSource
 
@@ -24,8 +24,16 @@ def is_appendable(path: str) -> bool:
     return "://" not in path and format_of(path) == "jsonl" and not is_gzip(path)
 
 
-def open_source(uri: str, position: Any = None, options: FileOptions | None = None) -> Source:
-    """Read from the start, or from what `Source.position` gave in an earlier run."""
+def open_source(
+    uri: str,
+    position: Any = None,
+    options: FileOptions | None = None,
+    times: RowTimes | None = None,
+) -> Source:
+    """Read from the start, or from what `Source.position` gave in an earlier run.
+
+    A directory's files are merged in the order of `times`, or else read in name order.
+    """
     require_client(uri)
     if uri == "-":
         return PipeSource(sys.stdin.fileno(), position)
@@ -40,7 +48,7 @@ def open_source(uri: str, position: Any = None, options: FileOptions | None = No
     if uri.startswith(WATCH):
         from fdstream.io.watch import WatchSource
 
-        return WatchSource(uri.removeprefix(WATCH), position, options)
+        return WatchSource(uri.removeprefix(WATCH), position, options, times)
     raise InputError(f"a live input is -, {KAFKA}..., {PUBSUB}... or {WATCH}DIR; got {uri}")
 
 

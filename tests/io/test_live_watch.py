@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from fdstream.errors import InputError
-from fdstream.io import watch
 from fdstream.io.live import open_source
+from fdstream.io.watch import source as watch
 
 LONG_AGO = itertools.count(1_000_000_000)
 
@@ -67,14 +67,14 @@ def test_a_restart_continues_in_the_middle_of_a_file(tmp_path, monkeypatch):
     assert rows == [{"n": n} for n in range(10)]
 
 
-def test_a_file_being_written_holds_later_files_back(tmp_path, monkeypatch):
-    monkeypatch.setattr(watch, "SETTLED_SECONDS", 0)
+def test_a_file_being_written_holds_back_only_its_last_line(tmp_path, monkeypatch):
     monkeypatch.setattr(watch, "ABANDONED_SECONDS", 3600)
     write(tmp_path / "a.csv", b"n\n1\n2", settled=False)
     write(tmp_path / "b.csv", b"n\n3\n")
-    assert drain(tmp_path)[0] == []
+    rows, _, position = drain(tmp_path)
+    assert rows == [{"n": "1"}, {"n": "3"}]
     write(tmp_path / "a.csv", b"5\n", settled=False)
-    assert drain(tmp_path)[0] == [{"n": "1"}, {"n": "25"}, {"n": "3"}]
+    assert drain(tmp_path, position)[:2] == ([{"n": "25"}], [])
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_a_damaged_file_is_reported_once_and_passed(tmp_path):
     assert drain(tmp_path, position)[:2] == ([], [])
 
 
-def test_a_replaced_file_is_new_and_a_deleted_one_is_forgotten(tmp_path):
+def test_a_replaced_file_is_new_and_a_deleted_one_is_not_named(tmp_path):
     write(tmp_path / "latest.csv", b"n\n1\n2\n")
     position = drain(tmp_path)[2]
     (tmp_path / "latest.csv").unlink()

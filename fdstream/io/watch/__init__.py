@@ -1,0 +1,5 @@
+"""A directory as a live source. Start at `source.py`."""
+
+from fdstream.io.watch.source import WatchSource
+
+__all__ = ["WatchSource"]
