@@ -352,19 +352,19 @@ def test_files_are_merged_by_time_across_restarts(tmp_path, monkeypatch, ending)
     assert (found, len(found), job.skipped) == (sorted(set(found)), total, 0)
 
 
-@pytest.mark.parametrize("error", [5 * 3600, 365 * DAY, -365 * DAY, 200_000_000_000])
+@pytest.mark.parametrize("error", [18_000, -18_000, 365 * DAY, -365 * DAY, 200_000_000_000])
 @pytest.mark.parametrize(
-    "places", [range(20), range(500, 520), range(7, 990, 50), range(980, 1000)]
+    "places", [range(7, 500, 50), *(range(at, at + 10) for at in (0, 3, 250, 487, 490))]
 )
 def test_a_few_wrong_times_do_not_disturb_the_merge(tmp_path, monkeypatch, error, places):
-    monkeypatch.setattr(watch, "_READ_AHEAD", 2**16)
-    total = write_hosts(tmp_path, 3, 2, 1000, wrong=lambda at: error * (at in places))
+    monkeypatch.setattr(watch, "_READ_AHEAD", 2**15)
+    total = write_hosts(tmp_path, 3, 2, 500, wrong=lambda at: error * (at in places))
     rows = Follower(tmp_path, times=seconds).rows()
     right = [row["n"] for row in rows if row["t"] == row["n"]]
     assert (right, len(rows)) == (sorted(right), total)
     # Bunched at an end of the input, they would look like the passing of time.
-    assert sum(row["t"] != row["n"] for row in rows[:120]) <= 60
-    assert sum(row["t"] != row["n"] for row in rows[-120:]) <= 60
+    assert sum(row["t"] != row["n"] for row in rows[:60]) <= 30
+    assert sum(row["t"] != row["n"] for row in rows[-60:]) <= 30
 
 
 def test_a_backlog_of_many_files_keeps_none_open_and_little_in_memory(tmp_path, monkeypatch):

@@ -26,20 +26,42 @@ def merge_keys(times: Ints, earlier: int = 0) -> Ints:
     # A wrong time at either end of a file is in order, so only its distance gives it away.
     lead = times[trusted] - np.median(times[trusted])
     is_far = (lead if earlier else np.abs(lead)) > _FAR
-    if is_far.sum() <= _FEW * (earlier + len(trusted)):
+    few = _FEW * (earlier + len(trusted))
+    if is_far.sum() <= few:
         trusted = trusted[~is_far]
-    if np.any(np.diff(times[trusted]) < 0):
-        trusted = trusted[_longest_rising(times[trusted].tolist())]
+    if np.any(np.diff(values := times[trusted]) < 0):
+        run = _without_last_leap(values, _longest_rising(values), few)
+        last = len(values) - 1  # the same at the start, by mirroring
+        run = last - _without_last_leap(-values[::-1], last - run[::-1], few)[::-1]
+        trusted = trusted[run]
     keys = np.full(len(times), times[trusted[0]])
     keys[trusted] = times[trusted]
     return np.maximum.accumulate(keys)
 
 
-def _longest_rising(values: list[int]) -> list[int]:
+def _without_last_leap(values: Ints, run: Ints, few: float) -> Ints:
+    """If the values leap ahead near the end and come back, trust the return, however short.
+
+    >>> _without_last_leap(np.array([1, 2, 50, 51, 3]), np.arange(4), few=2).tolist()
+    [0, 1, 4]
+    """
+    rising = values[run]
+    leap = int(rising.searchsorted(values[-1], "right"))
+    if not 0 < leap < len(run) or len(run) - leap > few:
+        return run
+    before, after = rising[leap - 1], rising[leap]
+    if after - before <= rising[-1] - after:
+        return run
+    back = np.flatnonzero((values >= before) & (values < after))
+    back = back[back > run[leap - 1]]
+    return np.concatenate([run[:leap], back[_longest_rising(values[back])]])
+
+
+def _longest_rising(values: Ints) -> Ints:
     """The positions of a longest non-decreasing subsequence, by patience sorting."""
     ends: list[int] = []
     lengths = []
-    for value in values:
+    for value in values.tolist():
         length = bisect_right(ends, value)
         ends[length : length + 1] = [value]
         lengths.append(length)
@@ -49,4 +71,4 @@ def _longest_rising(values: list[int]) -> list[int]:
         if lengths[position] == wanted:
             positions.append(position)
             wanted -= 1
-    return positions[::-1]
+    return np.array(positions[::-1], np.int64)
