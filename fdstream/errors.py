@@ -1,8 +1,20 @@
 """The errors that a user can cause. The command line prints them without a traceback."""
 
+import sys
+
+from fdstream.redaction import redact_error
+
 
 class InputError(ValueError):
-    """Rows or settings that cannot be used as they are. The message names the cause."""
+    """Rows or settings that cannot be used as they are. The message names the cause.
+
+    It never holds the password of an address, and nor does the error that led to it.
+    """
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        redact_error(self)
+        redact_error(sys.exception())
 
 
 class FormatError(InputError):

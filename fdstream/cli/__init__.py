@@ -9,7 +9,10 @@ from collections.abc import Sequence
 
 import fdstream
 from fdstream.cli import apply, calibrate, evaluate, inspect, report
+from fdstream.cli.signals import Interrupted, interruptible
 from fdstream.errors import InputError
+from fdstream.io.addresses import KAFKA, KAFKA_FORM, KafkaAddress
+from fdstream.redaction import has_secret, hide_in_output
 
 _COMMANDS = {
     "calibrate": calibrate,
@@ -18,11 +21,32 @@ _COMMANDS = {
     "report": report,
     "inspect": inspect,
 }
+_MAY_BE_TOPICS = ("input", "output", "labels", "rejected", "metrics")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one subcommand, and give the exit code."""
     atexit.register(gc.freeze)  # Python's last collection would take a fifth of a short run
+    words = sys.argv[1:] if argv is None else argv
+    hide_in_output(words)
+    args = _parse(words)
+    try:
+        _refuse_misplaced_secrets(args)
+        with interruptible():
+            _COMMANDS[args.command].run(args)
+    except BrokenPipeError:  # the reader of our output, such as `head`, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (InputError, OSError) as error:
+        print(f"fdstream: error: {error}", file=sys.stderr)
+        return 1
+    except Interrupted as stop:
+        print("fdstream: interrupted", file=sys.stderr)
+        return stop.exit_code
+    return 0
+
+
+def _parse(words: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="fdstream", description="Turn a classifier's scores into calibrated probabilities."
     )
@@ -35,20 +59,24 @@ def main(argv: Sequence[str] | None = None) -> int:
                 name, help=command.HELP, description=command.HELP, allow_abbrev=False
             )
         )
-    args, unknown = parser.parse_known_args(argv)
+    args, unknown = parser.parse_known_args(words)
     args.beam_options = unknown
     if args.beam_options and not getattr(args, "runner", None):
         hint = "; Beam's own options need --runner" if args.command == "calibrate" else ""
         parser.error(f"unrecognised arguments: {' '.join(args.beam_options)}{hint}")
-    try:
-        _COMMANDS[args.command].run(args)
-    except BrokenPipeError:  # the reader of our output, such as `head`, has all that it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except (InputError, OSError) as error:
-        print(f"fdstream: error: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("fdstream: interrupted", file=sys.stderr)
-        return 130
-    return 0
+    return args
+
+
+def _refuse_misplaced_secrets(args: argparse.Namespace) -> None:
+    """Anywhere but in a topic's URI, a password could become a file's name or enter a save."""
+    for name, value in vars(args).items():
+        takes_topic = args.command == "calibrate" and name in _MAY_BE_TOPICS
+        for word in value if isinstance(value, list) else [value]:
+            if name == "beam_options" or not isinstance(word, str) or not has_secret(word):
+                continue
+            if not (takes_topic and word.startswith(KAFKA)):
+                raise InputError(
+                    f"cannot use {word} as the {name.replace('_', ' ')}: only a live job's Kafka "
+                    f"topic takes options or a password, and it is written {KAFKA_FORM}"
+                )
+            KafkaAddress.parse(word)

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from fdstream.errors import InputError
 
 KAFKA, PUBSUB, WATCH = "kafka://", "pubsub://", "watch://"
+KAFKA_FORM = f"{KAFKA}HOST:PORT[,HOST:PORT]/TOPIC[?OPTIONS]"
 
 
 @dataclass(frozen=True, repr=False)  # its options may hold a password
@@ -23,11 +24,12 @@ class KafkaAddress:
         {'servers': 'a:9092,b:9092', 'topic': 'scores', 'options': {'client.id': 'x'}}
         """
         place, _, query = uri.partition("?")
-        match = re.fullmatch(KAFKA + r"([^/\s@]+)/([A-Za-z0-9._-]+)", place)
+        match = re.fullmatch(KAFKA + r"([^/\s@=]+)/([A-Za-z0-9._-]+)", place)
         pairs = [option.split("=", 1) for option in query.split("&") if option]
         if not match or any(len(pair) < 2 for pair in pairs):
             raise InputError(
-                "a Kafka topic is written kafka://HOST:PORT[,HOST:PORT]/TOPIC[?option=value&...]"
+                f"a Kafka topic is written {KAFKA_FORM}, with options such as "
+                "client.id=NAME&group.id=NAME; a user and a password are options too"
             )
         return cls(match[1], match[2], {unquote(name): unquote(value) for name, value in pairs})
 
@@ -45,7 +47,7 @@ def pubsub_path(uri: str, kind: str) -> str:
     >>> pubsub_path("pubsub://shop/scores", "topics")
     'projects/shop/topics/scores'
     """
-    match = re.fullmatch(PUBSUB + r"([^/\s]+)/([^/\s?]+)", uri)
+    match = re.fullmatch(PUBSUB + r"([^/\s@]+)/([^/\s?]+)", uri)
     if not match:
         raise InputError(f"Pub/Sub {kind} are written pubsub://PROJECT/NAME; got {uri}")
     return f"projects/{match[1]}/{kind}/{match[2]}"
