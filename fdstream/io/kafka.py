@@ -2,13 +2,12 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
-    OFFSET_STORED,
     Consumer,
     KafkaError,
     KafkaException,
@@ -20,15 +19,19 @@ from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec
 
 from fdstream.durations import DAY, SECOND
 from fdstream.errors import InputError
-from fdstream.io import kafka_clock
+from fdstream.io import kafka_clock, pauses
 from fdstream.io.addresses import KafkaAddress
+from fdstream.io.broker_sink import BrokerSink
 from fdstream.io.jsonl import encode_all
-from fdstream.io.messages import MOST_MESSAGES, Polled, Sink, Source, decode_all, saved, wall_clock
+from fdstream.io.messages import MOST_MESSAGES, Polled, Source, decode_all, saved, wall_clock
 
 CONNECT_SECONDS = 10.0
 _CHECK_EVERY = 5 * SECOND  # for new partitions, and that the brokers are still there
 _CHECK_SECONDS = 2.0
 _FURTHEST_AHEAD = DAY  # more than any wrong time zone
+
+_RESET = "auto.offset.reset"
+_LATEST = ("latest", "largest", "end")
 
 _LOG = logging.getLogger(__name__)
 
@@ -38,7 +41,7 @@ _CONSUMER = {
     "group.id": "fdstream",  # the client insists on one; it is used only if the URI names it
     "enable.auto.commit": False,
     "enable.partition.eof": True,
-    "auto.offset.reset": "error",
+    _RESET: "error",
     "fetch.wait.max.ms": 100,
     "fetch.queue.backoff.ms": 10,  # the default second would starve a catch-up
 }
@@ -47,7 +50,11 @@ _HOPELESS = (
     KafkaError.UNKNOWN_TOPIC_OR_PART,
     KafkaError._UNKNOWN_PARTITION,
 )
-_PRODUCER = {"enable.idempotence": True, "linger.ms": 1}
+_PRODUCER = {"enable.idempotence": True, "linger.ms": 1, "delivery.report.only.error": True}
+_CLIENT_BYTES = 1_000_000  # the client's own limit on a message, and on a batch
+_CAUTIOUS_BATCH_BYTES = 16_384  # as Java's client sends, so any topic in use takes it
+_BATCH_HEADER_BYTES = 128
+_NO_KEYS = "rows have no key, so the topic needs cleanup.policy=delete rather than compact"
 
 
 class KafkaSource(Source):
@@ -60,12 +67,16 @@ class KafkaSource(Source):
         self._partitions: dict[int, kafka_clock.Partition] = {}
         self._watermark: int | None = None
         self._checked, self._reachable = wall_clock(), True
-        self._has_group = "group.id" in address.options
-        asks_kafka = self._has_group or "auto.offset.reset" in address.options
-        is_new_group = self._has_group and not self._offsets
-        reset = {"auto.offset.reset": "earliest"} if is_new_group else {}
-        self._consumer, numbers = _connect(Consumer, address, _CONSUMER | reset)
-        self._assign(numbers, OFFSET_STORED if asks_kafka else OFFSET_BEGINNING)
+        self._group = address.options.get("group.id")
+        self._commits = _Commits()
+        starts_at_end = address.options.get(_RESET, "").lower() in _LATEST
+        if starts_at_end:  # the client would also go there whenever an offset is lost
+            address = replace(address, options=address.options | {_RESET: "error"})
+        defaults = _CONSUMER | {"on_commit": self._commits.on_answer}
+        self._consumer, numbers = _connect(Consumer, address, defaults)
+        if not self._offsets:
+            self._offsets = self._first_offsets(numbers, starts_at_end)
+        self._assign(numbers)
         for number, _, last, reached in places:
             if partition := self._partitions.get(number):
                 partition.last, partition.reached = last, reached
@@ -88,7 +99,7 @@ class KafkaSource(Source):
             polled,
             watermark=self._watermark,
             caught_up=all(partition.at_end for partition in partitions),
-            idle=self._reachable and all(partition.is_idle(now) for partition in partitions),
+            idle=self._reachable and not kafka_clock.busy(partitions, now),
         )
 
     def position(self) -> Any:
@@ -100,10 +111,16 @@ class KafkaSource(Source):
         return {self._name: places}
 
     def commit(self) -> None:
-        if self._has_group and self._offsets:
+        """Does not wait for the answer. A commit that fails is made up for by the next."""
+        if self._group is None:
+            return
+        if self._commits.is_forbidden:
+            raise self._no_right_to_group()
+        if self._offsets and self._offsets != self._commits.sent:
+            self._commits.sent = dict(self._offsets)
             offsets = [TopicPartition(self._address.topic, *at) for at in self._offsets.items()]
             with _reported(self._address):
-                self._consumer.commit(offsets=offsets, asynchronous=False)
+                self._consumer.commit(offsets=offsets, asynchronous=True)
 
     def close(self) -> None:
         self._consumer.close()
@@ -112,11 +129,35 @@ class KafkaSource(Source):
     def _name(self) -> str:
         return f"the Kafka topic {self._address.topic}"
 
-    def _assign(self, numbers: Sequence[int], start: int) -> None:
-        new = [number for number in numbers if number not in self._partitions]
+    def _first_offsets(self, numbers: Sequence[int], at_end: bool) -> dict[int, int]:
+        """With no save: the group's offsets, or else the end if that was asked for."""
+        places = [TopicPartition(self._address.topic, number) for number in numbers]
+        with _reported(self._address):
+            offsets = {} if self._group is None else self._committed(places)
+            if at_end and not offsets:
+                ends = [self._consumer.get_watermark_offsets(at, CONNECT_SECONDS) for at in places]
+                offsets = {number: end for number, (_, end) in zip(numbers, ends, strict=True)}
+        return offsets
+
+    def _committed(self, places: list[TopicPartition]) -> dict[int, int]:
+        try:
+            stored = self._consumer.committed(places, CONNECT_SECONDS)
+        except KafkaException:
+            self._read(self._consumer.consume(MOST_MESSAGES, 0), wall_clock())  # raises the cause
+            raise
+        return {at.partition: at.offset for at in stored if at.offset >= 0}
+
+    def _no_right_to_group(self) -> InputError:
+        return InputError(
+            f"Kafka at {self._address.servers} gives this user no right to the group "
+            f"{self._group}; allow it to read the group, or leave out group.id and use --state"
+        )
+
+    def _assign(self, numbers: Sequence[int]) -> None:
+        topic, new = self._address.topic, [n for n in numbers if n not in self._partitions]
         self._partitions |= {number: kafka_clock.Partition(wall_clock()) for number in new}
         self._consumer.incremental_assign(
-            [TopicPartition(self._address.topic, n, self._offsets.get(n, start)) for n in new]
+            [TopicPartition(topic, n, self._offsets.get(n, OFFSET_BEGINNING)) for n in new]
         )
 
     def _read(self, messages: Sequence[Message], now: int) -> Polled:
@@ -144,13 +185,16 @@ class KafkaSource(Source):
         if error.code() == KafkaError._PARTITION_EOF:
             number, offset = _place(message)
             self._offsets[number] = offset
-            self._partitions[number].at_end = True
+            self._partitions[number].at_end = self._partitions[number].caught_up_once = True
         elif error.code() == KafkaError._AUTO_OFFSET_RESET:
             raise InputError(
                 f"{self._address} no longer has the offset to continue from in partition "
                 f"{message.partition()}; to go on without the lost messages, add "
                 "?auto.offset.reset=earliest"
             )
+        elif error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
+            if self._group is not None:  # the client also looks up the group that is never used
+                raise self._no_right_to_group()
         elif error.fatal() or error.code() in _HOPELESS:
             raise InputError(f"cannot read {self._address}: {error.str()}")
         else:
@@ -166,44 +210,62 @@ class KafkaSource(Source):
 
     def _check_brokers(self) -> None:
         """Silence from brokers that are down does not mean that nothing was sent."""
-        try:
+        partitions = {}
+        with suppress(KafkaException):
             topics = self._consumer.list_topics(self._address.topic, _CHECK_SECONDS).topics
-        except KafkaException:
-            if self._reachable:
-                _LOG.warning("%s does not answer; waiting for it", self._address)
-            self._reachable = False
-        else:
-            self._assign(list(topics[self._address.topic].partitions), OFFSET_BEGINNING)
-            if not self._reachable:
-                for partition in self._partitions.values():
-                    partition.heard = wall_clock() + _CHECK_EVERY  # time to fetch what was missed
-            self._reachable = True
-        self._checked = wall_clock()
+            partitions = topics[self._address.topic].partitions
+        reachable = bool(partitions) and all(each.leader >= 0 for each in partitions.values())
+        now = wall_clock()
+        was_suspended = now - self._checked > pauses.LONGEST
+        if self._reachable and not reachable:
+            _LOG.warning("%s does not answer; waiting for it", self._address)
+        if reachable and (was_suspended or not self._reachable):
+            for partition in self._partitions.values():
+                partition.heard = now + _CHECK_EVERY  # time to fetch what was missed
+        self._assign(list(partitions))
+        self._checked, self._reachable = now, reachable
 
 
-class KafkaSink(Sink):
+class _Commits:
+    """What has become of a group's commits."""
+
+    def __init__(self) -> None:
+        self.sent: dict[int, int] = {}
+        self.is_forbidden = self._is_failing = False
+
+    def on_answer(self, error: KafkaError | None, places: list[TopicPartition]) -> None:
+        error = error or next((at.error for at in places if at.error), None)
+        if error:
+            self.sent = {}
+            self.is_forbidden = error.code() == KafkaError.GROUP_AUTHORIZATION_FAILED
+            if not self._is_failing:
+                _LOG.warning("the Kafka group's offsets are not committed yet: %s", error.str())
+        self._is_failing = bool(error)
+
+
+class KafkaSink(BrokerSink):
     def __init__(self, address: KafkaAddress) -> None:
         self._address = address
-        self._failures: list[KafkaError] = []
+        self._failures: list[tuple[KafkaError, bytes]] = []
         failures = self._failures
-        reports = {
-            "delivery.report.only.error": True,
-            "on_delivery": lambda error, _: failures.append(error),
-        }
-        self._producer, _ = _connect(Producer, address, _PRODUCER | reports)
+        report = {"on_delivery": lambda error, message: failures.append((error, message.value()))}
+        self._producer, _ = _connect(Producer, address, _PRODUCER | _limits(address) | report)
 
     def write(self, rows: Sequence[Mapping[str, Any]]) -> None:
         with _reported(self._address):
             for payload in encode_all(rows):
                 self._produce(payload)
             self._producer.poll(0)
-            self._raise_failure()
+        if self._failures:
+            self.flush()
 
     def flush(self) -> None:
         with _reported(self._address):
-            while self._producer.flush(1):  # ends by the client's message.timeout.ms at the latest
-                self._raise_failure()
-            self._raise_failure()
+            # A batch is refused as a whole, so each of its rows gets a try of its own.
+            for payload in self._drain():
+                self._produce(payload)
+                if self._drain():
+                    self._log_too_large(self._address, payload)
 
     def _produce(self, payload: bytes) -> None:
         try:
@@ -214,12 +276,50 @@ class KafkaSink(Sink):
         except KafkaException as error:
             if error.args[0].code() != KafkaError.MSG_SIZE_TOO_LARGE:
                 raise
-            # Failing would only meet the same row again after every restart.
-            _LOG.error("too large for %s, so not written: %s", self._address, payload.decode())
+            self._log_too_large(self._address, payload)
+
+    def _drain(self) -> list[bytes]:
+        """Wait until all is sent, and give what was refused for its size."""
+        while self._producer.flush(1):  # ends by the client's message.timeout.ms at the latest
+            self._raise_failure()
+        self._raise_failure()
+        refused = [payload for _, payload in self._failures]
+        self._failures.clear()
+        return refused
 
     def _raise_failure(self) -> None:
-        if self._failures:
-            raise KafkaException(self._failures[0])
+        for error, _ in self._failures:
+            if error.code() == KafkaError.INVALID_RECORD:
+                raise InputError(f"{self._address} refused a row ({error.str()}); {_NO_KEYS}")
+            if error.code() == KafkaError._MSG_TIMED_OUT:
+                raise InputError(
+                    f"no broker has confirmed a write to {self._address} in time; start the job "
+                    "again when they are back, or raise the URI's message.timeout.ms"
+                )
+            if error.code() != KafkaError.MSG_SIZE_TOO_LARGE:
+                raise KafkaException(error)
+
+
+def _limits(address: KafkaAddress) -> dict[str, int]:
+    """The producer's options that fit an output topic, whose limit applies to a whole batch."""
+    admin, _ = _connect(AdminClient, address, {})
+    try:
+        settings = _settings(admin, address)
+    except KafkaException:  # the right to write does not include the right to look
+        return {"batch.size": _CAUTIOUS_BATCH_BYTES}
+    if "compact" in settings.get("cleanup.policy", ""):
+        raise InputError(f"cannot write to {address}: {_NO_KEYS}")
+    limit = int(settings.get("max.message.bytes", _CLIENT_BYTES))
+    return {
+        "batch.size": max(1, min(limit - _BATCH_HEADER_BYTES, _CLIENT_BYTES)),
+        "message.max.bytes": min(max(limit, _CLIENT_BYTES), 10**9),  # the most that it takes
+    }
+
+
+def _settings(admin: AdminClient, address: KafkaAddress) -> dict[str, str]:
+    topic = ConfigResource("topic", address.topic)
+    (answer,) = admin.describe_configs([topic], request_timeout=CONNECT_SECONDS).values()
+    return {name: entry.value for name, entry in answer.result().items() if entry.value}
 
 
 def describe(address: KafkaAddress, setting: str) -> tuple[str, list[int]]:
@@ -227,7 +327,6 @@ def describe(address: KafkaAddress, setting: str) -> tuple[str, list[int]]:
     admin, numbers = _connect(AdminClient, address, {})
     places = [TopicPartition(address.topic, number) for number in numbers]
     with _reported(address):
-        (settings,) = admin.describe_configs([ConfigResource("topic", address.topic)]).values()
         first, end = (
             admin.list_offsets(dict.fromkeys(places, edge))
             for edge in (OffsetSpec.earliest(), OffsetSpec.latest())
@@ -235,7 +334,7 @@ def describe(address: KafkaAddress, setting: str) -> tuple[str, list[int]]:
         empty = [
             at.partition for at in places if first[at].result().offset == end[at].result().offset
         ]
-        return settings.result()[setting].value, empty
+        return _settings(admin, address)[setting], empty
 
 
 def _connect(

@@ -1,31 +1,44 @@
 """Google Cloud Pub/Sub: a subscription as a live source, and a topic as a sink."""
 
+import logging
 import queue
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from google.api_core.exceptions import GoogleAPIError, NotFound, PermissionDenied
+from google.api_core import exceptions
 from google.auth.exceptions import GoogleAuthError
 from google.cloud.pubsub_v1 import PublisherClient, SubscriberClient, types
+from google.cloud.pubsub_v1.publisher.exceptions import MessageTooLargeError
 from google.cloud.pubsub_v1.subscriber.scheduler import ThreadScheduler
 
-from fdstream.durations import SECOND, from_datetime
+from fdstream.durations import HOUR, from_datetime
 from fdstream.errors import InputError
+from fdstream.io import pubsub_clock
 from fdstream.io.addresses import pubsub_path
+from fdstream.io.broker_sink import BrokerSink
 from fdstream.io.jsonl import encode_all
-from fdstream.io.messages import MOST_MESSAGES, Polled, Sink, Source, decode_all, saved, wall_clock
+from fdstream.io.messages import MOST_MESSAGES, Polled, Source, decode_all, saved, wall_clock
 
 CONNECT_SECONDS = 10.0
+_CHECK_SECONDS = 2.0
 
-# Pub/Sub keeps no order and tells no backlog, so the watermark is the oldest time seen lately.
-_LATELY = 5 * SECOND
 _ACKS_PER_REQUEST = 1000  # a request may hold 512 KB
 # Messages stay unacknowledged until `commit`; past these limits, delivery pauses until then.
-_FLOW = types.FlowControl(max_messages=1_000_000, max_bytes=2**30)
+# A killed job's leases must run out within `pauses.LONGEST`, or its messages would come late.
+_FLOW = types.FlowControl(
+    max_messages=1_000_000,
+    max_bytes=2**30,
+    min_duration_per_lease_extension=20,
+    max_duration_per_lease_extension=20,
+)
+_REDELIVERED_WITHIN = HOUR // 3  # Pub/Sub's longest lease, and then its longest backoff
+_TRANSIENT = (exceptions.ServerError, exceptions.TooManyRequests, exceptions.Aborted)
+
+_LOG = logging.getLogger(__name__)
 
 
 class PubSubSource(Source):
@@ -33,59 +46,114 @@ class PubSubSource(Source):
 
     def __init__(self, uri: str, position: Any = None) -> None:
         self._path = pubsub_path(uri, "subscriptions")
-        self._committed: set[str] = set(saved(position, self._path, []))
+        ids, more = saved(position, self._path, []), position or {}
+        self._committed: set[str] = set()
         self._uncommitted: dict[str, Any] = {}
-        self._arrived: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._oldest: deque[tuple[int, int]] = deque()
-        """(wall clock, time) of each recent poll whose oldest time no later poll undercut."""
-        self._opened = wall_clock()
-        self._watermark: int | None = None
+        self._uncommitted_bytes = 0
+        self._doubtful: dict[str, int] = dict.fromkeys(ids, _REDELIVERED_WITHIN)
+        """Messages that were read but perhaps not acknowledged, and when to forget each."""
+        self._doubtful |= more.get("doubtful", {})
+        self._clock = pubsub_clock.Clock(wall_clock(), more.get("watermark"))
+        self._checked, self._reachable = wall_clock(), True
+        # Before Python 3.13, a SimpleQueue's short timeout can wait for ever.
+        self._arrived: queue.Queue[Any] = queue.Queue()
         with _reported(self._path):
-            self._client = SubscriberClient()
+            self._client = _Subscriber()
             _look_up(self._client.get_subscription, subscription=self._path)
         scheduler = ThreadScheduler(ThreadPoolExecutor(1))
         self._stream = self._client.subscribe(self._path, self._arrived.put, _FLOW, scheduler)
 
     def poll(self, timeout: float) -> Polled:
-        if self._stream.done():
-            with _reported(self._path):
-                self._stream.result()
-        fresh = [message for message in self._take(timeout) if self._is_new(message)]
-        times = [from_datetime(message.publish_time) for message in fresh]
-        self._advance(min(times, default=None), wall_clock())
+        self._check_stream()
+        messages = self._take(timeout)
+        times = [from_datetime(message.publish_time) for message in messages]
+        fresh = [at for at, message in enumerate(messages) if self._is_new(message)]
+        self._check_service(delivered=bool(messages))
+        self._clock.advance(times, wall_clock(), self._reachable)
+        is_full = (
+            len(self._uncommitted) >= _FLOW.max_messages
+            or self._uncommitted_bytes >= _FLOW.max_bytes
+        )
         return replace(
-            decode_all([message.data for message in fresh], times),
-            watermark=self._watermark,
+            decode_all([messages[at].data for at in fresh], [times[at] for at in fresh]),
+            watermark=self._clock.watermark,
             caught_up=self._arrived.empty(),
-            idle=self._watermark is not None and not self._oldest,
+            idle=self._clock.is_idle and not is_full,
         )
 
     def position(self) -> Any:
-        return {self._path: [*self._committed, *self._uncommitted]}
+        elapsed = self._clock.elapsed
+        return {
+            self._path: [*self._committed, *self._uncommitted],
+            "doubtful": {id: end - elapsed for id, end in self._doubtful.items() if end > elapsed},
+            "watermark": self._clock.watermark,
+        }
 
     def commit(self) -> None:
         if not self._uncommitted:
             return
+        messages, elapsed = list(self._uncommitted.values()), self._clock.elapsed
         with _reported(self._path):
-            self._answer(self._client.acknowledge, list(self._uncommitted.values()))
-        for message in self._uncommitted.values():
+            try:
+                expired = self._answer(self._client.acknowledge, messages)
+            except _TRANSIENT as error:
+                _LOG.warning("%s: messages are not acknowledged yet: %s", self._path, error)
+                return
+        for message in messages:
             message.drop()
-        self._committed, self._uncommitted = set(self._uncommitted), {}
+        self._doubtful = {id: end for id, end in self._doubtful.items() if end > elapsed}
+        self._doubtful |= {each.message_id: elapsed + _REDELIVERED_WITHIN for each in expired}
+        self._committed, self._uncommitted, self._uncommitted_bytes = set(self._uncommitted), {}, 0
 
     def close(self) -> None:
         self._stream.cancel()
-        unsettled = [*self._uncommitted.values(), *self._take(0, self._arrived.qsize())]
-        with suppress(GoogleAPIError):
+        with suppress(exceptions.GoogleAPIError):
             self._stream.result()
             # Hand back at once what the next run must read, rather than when its lease runs out.
+            unsettled = [*self._uncommitted.values(), *self._take(0, self._arrived.qsize())]
             self._answer(self._client.modify_ack_deadline, unsettled, ack_deadline_seconds=0)
         self._client.close()
 
-    def _answer(self, call: Any, messages: list[Any], **arguments: int) -> None:
-        """A message's own `ack` and `nack` are only queued, and are lost when the source closes."""
+    def _check_stream(self) -> None:
+        if self._stream.done():
+            with _reported(self._path):
+                self._stream.result()
+        if self._client.delivers_in_order:
+            raise InputError(
+                f"{self._path} holds back each ordering key's messages until the earlier ones are "
+                "acknowledged, which is only after a save; use a subscription without message "
+                "ordering"
+            )
+
+    def _check_service(self, delivered: bool) -> None:
+        """The client hides an outage, whose silence does not mean that nothing was published."""
+        if delivered:
+            self._checked, self._reachable = wall_clock(), True
+        elif not 0 <= wall_clock() - self._checked < pubsub_clock.LATELY:
+            with _reported(self._path):
+                try:
+                    _look_up(self._client.get_subscription, _CHECK_SECONDS, subscription=self._path)
+                    self._reachable = True
+                except _TRANSIENT:
+                    if self._reachable:
+                        _LOG.warning("%s does not answer; waiting for it", self._path)
+                    self._reachable = False
+            self._checked = wall_clock()
+
+    def _answer(self, call: Any, messages: list[Any], **arguments: int) -> list[Any]:
+        """Gives those whose lease may have run out, which only exactly-once delivery reports.
+
+        A message's own `ack` and `nack` are only queued, and are lost when the source closes.
+        """
+        expired = []
         for start in range(0, len(messages), _ACKS_PER_REQUEST):
-            ids = [message.ack_id for message in messages[start : start + _ACKS_PER_REQUEST]]
-            call(subscription=self._path, ack_ids=ids, **arguments)
+            part = messages[start : start + _ACKS_PER_REQUEST]
+            request = {"subscription": self._path, "ack_ids": [each.ack_id for each in part]}
+            try:
+                call(request | arguments, retry=None, timeout=CONNECT_SECONDS)
+            except exceptions.InvalidArgument:
+                expired += part
+        return expired
 
     def _take(self, timeout: float, most: int = MOST_MESSAGES) -> list[Any]:
         messages: list[Any] = []
@@ -96,25 +164,50 @@ class PubSubSource(Source):
 
     def _is_new(self, message: Any) -> bool:
         """Keeps the message for `commit`, which must acknowledge its latest delivery."""
-        earlier = self._uncommitted.get(message.message_id)
-        if earlier and earlier.ack_id != message.ack_id:
+        id = message.message_id
+        earlier, self._uncommitted[id] = self._uncommitted.get(id), message
+        if not earlier:
+            self._uncommitted_bytes += message.size
+        elif earlier.ack_id != message.ack_id:
             earlier.drop()
-        self._uncommitted[message.message_id] = message
-        return not earlier and message.message_id not in self._committed
-
-    def _advance(self, oldest: int | None, now: int) -> None:
-        if oldest is not None:
-            while self._oldest and self._oldest[-1][1] >= oldest:
-                self._oldest.pop()
-            self._oldest.append((now, oldest))
-        while self._oldest and self._oldest[0][0] < now - _LATELY:
-            self._oldest.popleft()
-        if now - self._opened >= _LATELY:
-            estimate = self._oldest[0][1] if self._oldest else now - _LATELY
-            self._watermark = max(estimate, self._watermark or estimate)
+        return not earlier and id not in self._committed and id not in self._doubtful
 
 
-class PubSubSink(Sink):
+class _Subscriber(SubscriberClient):  # type: ignore[misc]
+    """Google's client would give out one message for each ordering key until that is acknowledged.
+
+    It does so even if the subscription is unordered, so this one takes the keys off.
+    """
+
+    delivers_in_order = False
+    """Whether a message has come whose key the service itself will wait on."""
+
+    def streaming_pull(self, *args: Any, **options: Any) -> Any:
+        return _MappedStream(super().streaming_pull(*args, **options), self._without_keys)
+
+    def _without_keys(self, response: Any) -> Any:
+        plain = type(response).pb(response)
+        for received in plain.received_messages:
+            if received.message.ordering_key:
+                received.message.ordering_key = ""
+                self.delivers_in_order |= plain.subscription_properties.message_ordering_enabled
+        return response
+
+
+class _MappedStream:
+    """A streaming gRPC call whose responses pass through a function."""
+
+    def __init__(self, call: Any, function: Callable[[Any], Any]) -> None:
+        self._call, self._function = call, function
+
+    def __next__(self) -> Any:
+        return self._function(next(self._call))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._call, name)
+
+
+class PubSubSink(BrokerSink):
     def __init__(self, uri: str) -> None:
         self._path = pubsub_path(uri, "topics")
         self._unconfirmed: deque[Future[str]] = deque()
@@ -124,9 +217,11 @@ class PubSubSink(Sink):
             _look_up(self._client.get_topic, topic=self._path)
 
     def write(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        self._unconfirmed.extend(
-            self._client.publish(self._path, data) for data in encode_all(rows)
-        )
+        for payload in encode_all(rows):
+            try:
+                self._unconfirmed.append(self._client.publish(self._path, payload))
+            except MessageTooLargeError:
+                self._log_too_large(self._path, payload)
         self._confirm(leaving=10 * MOST_MESSAGES)
 
     def flush(self) -> None:
@@ -140,17 +235,17 @@ class PubSubSink(Sink):
                 waiting.popleft()
 
 
-def _look_up(get: Any, **name: str) -> None:
+def _look_up(get: Any, seconds: float = CONNECT_SECONDS, **name: str) -> None:
     """Fail early on a wrong name. The roles that publish and subscribe may not look, though."""
-    with suppress(PermissionDenied):
-        get(**name, retry=None, timeout=CONNECT_SECONDS)
+    with suppress(exceptions.PermissionDenied):
+        get(**name, retry=None, timeout=seconds)
 
 
 @contextmanager
 def _reported(path: str) -> Iterator[None]:
     try:
         yield
-    except NotFound as error:
+    except exceptions.NotFound as error:
         raise InputError(f"Pub/Sub has no {path}; create it") from error
-    except (GoogleAPIError, GoogleAuthError) as error:
+    except (exceptions.GoogleAPIError, GoogleAuthError) as error:
         raise InputError(f"cannot use {path} in Pub/Sub: {error}") from error

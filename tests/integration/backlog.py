@@ -1,5 +1,7 @@
 """Topics of old scores and labels, for a job to catch up on."""
 
+import time
+
 import numpy as np
 import pyarrow as pa
 
@@ -23,13 +25,14 @@ class Backlog:
         odds = np.exp(1.5 * self.score + np.linspace(-1, 1, count))
         self.label = (rng.random(count) < odds / (1 + odds)).astype(int)
 
-    def send(self, start_hour, end_hour):
+    def send(self, start_hour, end_hour, label_delay_seconds=0):
         """Send what happened in these hours, and give the ids of all scores sent so far."""
         start, end = (START_MS + hour * HOUR_MS for hour in (start_hour, end_hour))
         ids = np.flatnonzero((start <= self.time) & (self.time < end))
         for partition in range(2):
             rows = [{"id": id, "score": self.score[id]} for id in ids[partition::2].tolist()]
             self.scores.send(rows, partition, self.time[ids[partition::2]])
+        time.sleep(label_delay_seconds)
         order = np.argsort(self.known)
         ids = order[(start <= self.known[order]) & (self.known[order] < end)]
         rows = [{"id": id, "label": int(self.label[id])} for id in ids.tolist()]

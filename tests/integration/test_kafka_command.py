@@ -1,8 +1,10 @@
 """`fdstream calibrate` on Kafka topics of scores and labels, in its own process and on Prism."""
 
 import base64
+import os
 import signal
 import sys
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -59,6 +61,40 @@ def test_each_row_comes_out_once_or_as_a_dead_letter(events, command, on_prism):
     letters = events.rejected.rows()
     messages = {base64.b64decode(letter["message"]) for letter in letters if "message" in letter}
     assert messages == {b"\xff", b"{"}
+
+
+def test_a_pause_in_a_backlog_expires_nothing(events, command):
+    ids = events.send(0, 20.5)
+    with command() as (_, wait):
+        wait(lambda: events.written() == ids, "the first part")
+        time.sleep(7)
+        ids = events.send(20.5, 60, label_delay_seconds=3)
+        wait(lambda: events.written() == ids, "the rest")
+    events.assert_as_the_plain_function()
+
+
+def test_a_password_is_in_no_summary_and_no_save(events, tmp_path):
+    state, log = tmp_path / "state", tmp_path / "command.log"
+    uris = [f"{topic.uri}?sasl.password=hunter2" for topic in (events.scores, events.output)]
+    words = [sys.executable, "-m", "fdstream", "calibrate", uris[0], "-o", uris[1], *JOIN[:2]]
+    events.scores.send([{"score": 0.5, "label": 1}] * 2)
+    with running([*words, f"--state={state}"], log) as process:
+        while_alive(process, log)(events.output.rows, "the output")
+        process.terminate()
+        assert process.wait(120) == 0
+    assert "2 out" in log.read_text()
+    assert latest_save(str(state))
+    assert not [path for path in (log, *state.iterdir()) if b"hunter2" in path.read_bytes()]
+
+
+def test_sigterm_stops_a_job_on_prism_as_ctrl_c_does(events, command):
+    events.send(0, 3)
+    with command("--runner=PrismRunner", f"--prism_location={PRISM}") as (process, wait):
+        wait(events.written, "the output")
+        process.terminate()
+        assert process.wait(120) == 0
+        with pytest.raises(ProcessLookupError):
+            os.killpg(process.pid, 0)  # Prism has gone too
 
 
 @pytest.mark.parametrize("mode", ["--wait", "--no-wait"])

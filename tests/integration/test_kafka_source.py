@@ -7,38 +7,23 @@ from contextlib import closing
 from itertools import pairwise
 
 import pytest
-from confluent_kafka import Producer, TopicPartition
+from confluent_kafka import Producer
 from confluent_kafka.admin import NewPartitions
 from servers import wait_until
+from topics import numbered, poll_until, read_all
 
+from fdstream.durations import SECOND
 from fdstream.errors import InputError
 from fdstream.io import kafka as kafka_io
+from fdstream.io import pauses
 from fdstream.io.live import open_sink, open_source
 
 OLD_MS = 1_600_000_000_000
 
 
-def numbered(*bounds):
-    return [{"n": n} for n in range(*bounds)]
-
-
-def poll_until(source, done):
-    polls = []
-
-    def step():
-        polls.extend(source.poll(0.02) for _ in range(5))
-        return done(polls[-1])
-
-    wait_until(step, "the source")
-    return polls
-
-
-def read_all(uri, position=None):
-    with closing(open_source(uri, position)) as source:
-        polls = poll_until(source, lambda polled: polled.caught_up)
-        source.commit()
-        numbers = sorted(row["n"] for polled in polls for row in polled.rows)
-        return numbers, json.loads(json.dumps(source.position()))
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(pauses, "LONGEST", 3 * SECOND)
 
 
 def test_what_the_sink_writes_arrives_without_a_flush(new_topic):
@@ -49,15 +34,12 @@ def test_what_the_sink_writes_arrives_without_a_flush(new_topic):
     assert topic.rows() == numbered(3)
 
 
-def test_a_sink_outlasts_a_full_queue_and_reports_a_refused_message(new_topic):
-    topic = new_topic(settings={"max.message.bytes": "5000"})
+def test_a_sink_outlasts_a_full_queue(new_topic):
+    topic = new_topic()
     sink = open_sink(f"{topic.uri}?queue.buffering.max.messages=10")
     sink.write(numbered(100))
     sink.flush()
     wait_until(lambda: topic.rows() == numbered(100), "the rows")
-    with pytest.raises(InputError, match="too large"):
-        sink.write([{"text": "x" * 10_000}])
-        sink.flush()
 
 
 def test_one_row_too_large_for_any_message_is_logged_and_passed(new_topic, caplog):
@@ -92,17 +74,38 @@ def test_a_group_starts_from_its_commit_and_latest_from_the_end(new_topic):
     assert read_all(f"{topic.uri}?auto.offset.reset=latest", position)[0] == [3, 4]
 
 
-@pytest.mark.parametrize("options", ["", "group.id=mine"])
+@pytest.mark.parametrize("options", ["", "group.id=mine", "auto.offset.reset=latest"])
 def test_messages_deleted_since_the_save_are_an_error(new_topic, options):
     topic = new_topic()
     topic.send(numbered(3))
     position = read_all(topic.uri)[1]
     topic.send(numbered(3, 9))
-    (deleted,) = topic.admin.delete_records([TopicPartition(topic.name, 0, 7)]).values()
-    deleted.result()
+    topic.delete_before(7)
     with pytest.raises(InputError, match="no longer has the offset"):
         read_all(f"{topic.uri}?{options}", position)
     assert read_all(f"{topic.uri}?auto.offset.reset=earliest", position)[0] == [7, 8]
+
+
+def test_messages_deleted_since_a_groups_commit_are_an_error(new_topic):
+    topic = new_topic()
+    topic.send(numbered(3))
+    read_all(f"{topic.uri}?group.id=mine")
+    topic.send(numbered(3, 9))
+    topic.delete_before(7)
+    with pytest.raises(InputError, match="no longer has the offset"):
+        read_all(f"{topic.uri}?group.id=mine")
+
+
+def test_latest_skips_nothing_that_came_after_the_first_start(new_topic):
+    topic = new_topic()
+    topic.send(numbered(3))
+    with closing(open_source(f"{topic.uri}?auto.offset.reset=latest")) as source:
+        position = source.position()
+    topic.admin.create_partitions([NewPartitions(topic.name, 2)])[topic.name].result()
+    wait_until(lambda: topic.partitions() == 2, "the new partition")
+    for partition in range(2):
+        topic.send([{"n": 3 + partition}], partition)
+    assert read_all(f"{topic.uri}?auto.offset.reset=latest", position)[0] == [3, 4]
 
 
 def test_no_row_is_behind_the_watermark_during_an_uneven_catch_up(new_topic):

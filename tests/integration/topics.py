@@ -1,12 +1,44 @@
-"""A test's own access to Kafka, apart from the code under test."""
+"""A test's own access to Kafka, and ways to read a source to its end."""
 
 import json
+from contextlib import closing
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    ConsumerGroupTopicPartitions,
+    Producer,
+    TopicPartition,
+)
 from confluent_kafka.admin import AdminClient, NewTopic
 from servers import wait_until
 
+from fdstream.io.live import open_source
+
 BROKER_TIME = {"message.timestamp.type": "LogAppendTime"}
+
+
+def numbered(*bounds):
+    return [{"n": n} for n in range(*bounds)]
+
+
+def poll_until(source, done):
+    polls = []
+
+    def step():
+        polls.extend(source.poll(0.02) for _ in range(5))
+        return done(polls[-1])
+
+    wait_until(step, "the source")
+    return polls
+
+
+def read_all(uri, position=None):
+    with closing(open_source(uri, position)) as source:
+        polls = poll_until(source, lambda polled: polled.caught_up)
+        source.commit()
+        numbers = sorted(row["n"] for polled in polls for row in polled.rows)
+        return numbers, json.loads(json.dumps(source.position()))
 
 
 class Topic:
@@ -48,6 +80,16 @@ class Topic:
             if len(messages) < 10_000:
                 break
         return self._messages
+
+    def committed(self, group):
+        """The group's offset in the first partition."""
+        asked = ConsumerGroupTopicPartitions(group, [TopicPartition(self.name, 0)])
+        found = self.admin.list_consumer_group_offsets([asked])[group].result()
+        return found.topic_partitions[0].offset
+
+    def delete_before(self, offset):
+        (deleted,) = self.admin.delete_records([TopicPartition(self.name, 0, offset)]).values()
+        deleted.result()
 
     def partitions(self):
         return len(self._producer.list_topics(self.name, 60).topics[self.name].partitions)

@@ -1,5 +1,6 @@
 from fdstream.durations import DAY, SECOND
-from fdstream.io.kafka_clock import IDLE, Partition, estimate
+from fdstream.io.kafka_clock import IDLE, Partition, busy, estimate
+from fdstream.io.pauses import LONGEST
 
 NOW = 1000 * DAY
 
@@ -38,3 +39,21 @@ def test_time_goes_on_from_the_last_message_of_an_idle_topic():
     partitions = [having_read(at_end=True), having_read(10, 20, at_end=True)]
     assert estimate(partitions, NOW + IDLE + 5 * SECOND) == 20 + 5 * SECOND
     assert estimate(partitions[:1], NOW + DAY) is None
+
+
+def caught_up(*times):
+    partition = having_read(*times, at_end=True)
+    partition.caught_up_once = True
+    return partition
+
+
+def test_a_pause_in_a_replay_is_not_idleness():
+    partitions = [caught_up(10, 20), caught_up(50, 60)]
+    assert busy(partitions, NOW + LONGEST - 1) == partitions
+    assert estimate(partitions, NOW + LONGEST - 1) == 10
+    assert not busy(partitions, NOW + LONGEST)
+    assert estimate(partitions, NOW + LONGEST) == 60 + LONGEST - IDLE
+
+
+def test_a_disused_partition_of_a_live_topic_is_soon_idle():
+    assert not busy([caught_up(10, 20), caught_up(NOW), caught_up()], NOW + IDLE)
