@@ -1,6 +1,7 @@
 """Kafka topics as live sources and sinks."""
 
 import logging
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -123,7 +124,12 @@ class KafkaSource(Source):
                 self._consumer.commit(offsets=offsets, asynchronous=True)
 
     def close(self) -> None:
-        self._consumer.close()
+        # The client waits for its last commit, and for ever if the broker died with it in hand.
+        closing = threading.Thread(target=self._consumer.close, daemon=True)
+        closing.start()
+        closing.join(CONNECT_SECONDS)
+        if closing.is_alive():
+            _LOG.warning("%s does not answer, so its last commit may be lost", self._address)
 
     @property
     def _name(self) -> str:

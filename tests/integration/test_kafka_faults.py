@@ -1,6 +1,8 @@
 """The Kafka source and sink on a broker that checks rights, sets limits and goes down."""
 
+import signal
 import subprocess
+import sys
 import time
 import uuid
 from contextlib import ExitStack, closing, contextmanager
@@ -38,7 +40,8 @@ class Broker(ExitStack):
 
     def start(self):
         command = servers.java("kafka", "kafka.Kafka", self._settings)
-        self.enter_context(servers.running(command, self._settings.with_name("log"), self._port))
+        log = self._settings.with_name("log")
+        self.process = self.enter_context(servers.running(command, log, self._port))
 
 
 @pytest.fixture(scope="module")
@@ -174,3 +177,24 @@ def test_a_group_waits_out_an_outage_while_time_stands_still(broker, new_topic, 
             lambda: source.poll(0.1) and (source.commit() or topic.committed("patient") == 5),
             "the commit",
         )
+
+
+def test_a_job_stops_though_the_broker_died_during_its_commit(broker, new_topic, tmp_path):
+    topic, output, log = new_topic(), tmp_path / "out.jsonl", tmp_path / "log"
+    topic.send([{"score": 0.5, "label": 1}] * 2)
+    output.touch()
+    words = [sys.executable, "-m", "fdstream", "calibrate", f"{topic.uri}?group.id=stopped"]
+    words += ["-o", output, "--timestamp=none", "--no-wait", f"--state={tmp_path / 'state'}"]
+    with servers.running(words, log) as job:
+        servers.while_alive(job, log)(output.read_text, "the output")
+        broker.process.send_signal(signal.SIGSTOP)
+        try:
+            job.terminate()
+            time.sleep(3)  # for the commit to be sent
+            broker.close()
+            assert job.wait(60) == 0
+        finally:
+            broker.close()
+            broker.start()
+    assert "2 out" in log.read_text()
+    assert "its last commit may be lost" in log.read_text()

@@ -216,11 +216,9 @@ def test_a_row_too_large_is_logged_and_the_others_are_written(uri, caplog):
         assert receive(source, [1, 2]) == [1, 2]
 
 
-@pytest.mark.timeout(60)
-def test_a_poll_of_an_idle_source_returns_however_short_its_timeout(uri):
+@pytest.mark.timeout(30)
+def test_a_poll_of_an_idle_source_returns_even_if_its_timeout_passes_before_it_waits(uri):
     with closing(open_source(uri)) as source:
-        for n in range(3):
-            send(uri, [n])
-            wait_until(lambda: source.poll(0.1).rows, "the row")
-        for nanoseconds in range(1, 5000, 10):
-            assert not source.poll(nanoseconds / 1e9).rows
+        for _ in range(200_000):
+            source._arrived = type(source._arrived)()  # only a queue that has not waited yet hangs
+            assert not source._take(1e-9)
