@@ -15,7 +15,7 @@ demo: $(VENV)/demo.installed
 		--window 1d --label-delay 6h --report build/demo/report.html
 
 test: $(VENV)/dev.installed
-	$(BIN)/pytest -n 2 --ignore tests/integration --ignore-glob '*/conftest.py' \
+	$(BIN)/pytest -n 2 --dist worksteal --ignore tests/integration --ignore-glob '*/conftest.py' \
 		--doctest-modules fdstream tests
 
 test-integration: $(VENV)/dev.installed

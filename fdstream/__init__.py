@@ -9,22 +9,24 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fdstream.backtest import evaluate
     from fdstream.calibrator import Calibrator, fit
-    from fdstream.engine.table import calibrate
-    from fdstream.errors import FormatError, InputError
+    from fdstream.errors import CalibrationWarning, FormatError, InputError
     from fdstream.fermi_dirac import FermiDirac
     from fdstream.io.published import LatestModel
+    from fdstream.local.batch import Run, calibrate
     from fdstream.model import Model, load
     from fdstream.sketch import ScoreSketch
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "CalibrationWarning",
     "Calibrator",
     "FermiDirac",
     "FormatError",
     "InputError",
     "LatestModel",
     "Model",
+    "Run",
     "ScoreSketch",
     "calibrate",
     "evaluate",
@@ -34,14 +36,16 @@ __all__ = [
 
 # Names load on first use, so that `fdstream --help` need not wait for numpy, scipy and Arrow.
 _HOMES = {
+    "CalibrationWarning": "errors",
     "Calibrator": "calibrator",
     "FermiDirac": "fermi_dirac",
     "FormatError": "errors",
     "InputError": "errors",
     "LatestModel": "io.published",
     "Model": "model",
+    "Run": "local.batch",
     "ScoreSketch": "sketch",
-    "calibrate": "engine.table",
+    "calibrate": "local.batch",
     "evaluate": "backtest",
     "fit": "calibrator",
     "load": "model",

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from fdstream.errors import InputError
+from fdstream.redaction import has_secret
 
 _PRIVATE_NAME = re.compile(r"fdstream-[0-9a-f]{16}\.")
 
@@ -29,6 +30,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
     Missing folders are made, a link is followed, and an existing file's permissions are kept.
     """
+    refuse_secret(os.fspath(path))
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
         raise InputError(f"cannot write {os.fspath(path)}: it is not a regular file")
@@ -46,6 +48,11 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     finally:
         draft.unlink(missing_ok=True)
     _sync_folder(target.parent)
+
+
+def refuse_secret(path: str) -> None:
+    if has_secret(path):
+        raise InputError(f"cannot write {path}: it looks like a URI with a password")
 
 
 def draft_beside(target: Path) -> Path:

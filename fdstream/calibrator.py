@@ -95,6 +95,11 @@ class Calibrator:
             self._model = self._fitted()
         return self._model
 
+    @property
+    def usual_rows(self) -> float | None:
+        """The labels in a typical recent window, where the learner keeps track of that."""
+        return self._learner.usual_rows if isinstance(self._learner, Learner) else None
+
     def predict(self, scores: ArrayLike, segments: Any = None) -> Any:
         """As `Model.predict`, but NaN while there is no model."""
         if (model := self.model) is not None:
@@ -271,7 +276,15 @@ def fit(
     calibrator = Calibrator(
         energy=energy, ensemble=ensemble, negative_sample_rate=negative_sample_rate
     )
-    calibrator.update(scores, labels, weights, segments)
+    members = calibrator._members = column_names(scores)
+    columns = member_scores(scores, members)
+    summary = _summary_of(columns, labels, weights, segments, NegativeTracker())
+    # In one batch a huge weight may well be a count of rows, and it can spoil no later window.
+    if outliers := calibrator.review([(0, summary)]).outliers:
+        warnings.warn(f"rows of far more than the usual weight: {outliers:,}", stacklevel=2)
+    if summary.rows:
+        cohort = 0, summary.whole().before_sampling(calibrator._negative_sample_rate)
+        calibrator._learn(0, [cohort], restart=False)
     return calibrator._fitted()
 
 

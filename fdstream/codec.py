@@ -15,7 +15,8 @@ import numpy as np
 
 from fdstream.errors import FormatError
 
-VERSION = 1
+# A kind that is not here has version 1. Each kind's reader opens all of its versions.
+VERSIONS = {"save": 2, "timeline": 2, "scorekeeper": 2, "join": 2, "ids": 2}
 _MAGIC = b"FDST"
 _PREFIX = struct.Struct("<4sHII")
 
@@ -38,7 +39,7 @@ def pack(kind: str, /, **fields: Any) -> bytes:
 
     header = json.dumps([kind, fields], default=set_aside, separators=(",", ":")).encode()
     body = b"".join([header, *blobs])
-    return _PREFIX.pack(_MAGIC, VERSION, zlib.crc32(body), len(header)) + body
+    return _PREFIX.pack(_MAGIC, VERSIONS.get(kind, 1), zlib.crc32(body), len(header)) + body
 
 
 def unpack(kind: str, data: bytes) -> dict[str, Any]:
@@ -48,9 +49,9 @@ def unpack(kind: str, data: bytes) -> dict[str, Any]:
     if len(data) < _PREFIX.size:
         raise FormatError(f"this {kind} is truncated")
     _, version, checksum, header_size = _PREFIX.unpack_from(data)
-    if version > VERSION:
+    if version > (newest := VERSIONS.get(kind, 1)):
         raise FormatError(
-            f"this {kind} has format {version}, newer than format {VERSION} that this release "
+            f"this {kind} has format {version}, newer than format {newest} that this release "
             "reads; upgrade fdstream"
         )
     body = memoryview(data)[_PREFIX.size :]

@@ -19,3 +19,7 @@ class InputError(ValueError):
 
 class FormatError(InputError):
     """Stored bytes that are truncated, damaged, foreign or from a newer release."""
+
+
+class CalibrationWarning(UserWarning):
+    """A run went through, but some of its rows or labels were not used as given."""

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fdstream.arrays import Floats, Ints
+from fdstream.arrays import Flags, Floats, Ints
 
 Texts = NDArray[np.object_]
 
@@ -79,6 +79,8 @@ class Events:
     """The ids' hashes, which stand in for them inside the engine."""
     probabilities: Floats | None = None
     """What was served; NaN where the probability was null."""
+    uncounted: Flags | None = None
+    """Scores that are served and count nowhere else: repeats, and those with wrong times."""
 
     def __len__(self) -> int:
         return len(self.time)
@@ -94,11 +96,40 @@ class Events:
         """A copy with these columns replaced."""
         return type(self)(**{**vars(self), **columns})
 
+    def uncount(self, scores: Flags | None, labels: Flags | None = None) -> Self:
+        """With these scores uncounted and these labels blank: by default, those scores' own."""
+        events, labels = self, scores if labels is None else labels
+        if scores is not None and scores.any():
+            before = self.uncounted
+            events = events.but(uncounted=scores if before is None else before | scores)
+        if labels is not None and self.labels is not None and labels.any():
+            events = events.but(labels=np.where(labels, np.nan, self.labels))
+        return events
+
+    @property
+    def labelled(self) -> int:
+        """How many of the rows have a label."""
+        return 0 if self.labels is None else int(np.count_nonzero(~np.isnan(self.labels)))
+
+    def counted(self) -> Self:
+        return self if self.uncounted is None else self.but(uncounted=None)[~self.uncounted]
+
+    def teaching(self) -> Self:
+        """Without the rows that have neither a score that counts nor a label."""
+        if self.uncounted is None or self.labels is None:
+            return self.counted()
+        return self[~self.uncounted | ~np.isnan(self.labels)]
+
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         """All the rows, with the columns that every part has."""
         if len(parts) == 1:
             return parts[0]
+        if any(part.uncounted is not None for part in parts):
+            parts = [
+                part.but(uncounted=np.zeros(len(part), bool)) if part.uncounted is None else part
+                for part in parts
+            ]
         columns: dict[str, Any] = {}
         for name, first in parts[0].columns().items():
             pieces = [getattr(part, name) for part in parts]

@@ -65,6 +65,15 @@ def unknown_labels(column: str, values: list[Any]) -> InputError:
     )
 
 
+def spelling(positive: Any) -> str:
+    """One text for all the ways to write a label.
+
+    >>> spelling(True), spelling("1.0"), spelling("Fraud")
+    ('1', '1', 'fraud')
+    """
+    return str(_identity(positive)).removesuffix(".0")
+
+
 def _identity(value: Any, decimal: str = ".") -> float | str:
     """What is compared with `positive`, so that 1, 1.0, "1" and True are one label."""
     text = to_text(value).casefold()

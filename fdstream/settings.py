@@ -9,7 +9,7 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import Any, Self
 
-from fdstream.durations import HOUR, Duration, from_datetime, parse_duration
+from fdstream.durations import DAY, HOUR, Duration, from_datetime, parse_duration
 from fdstream.errors import InputError
 
 
@@ -58,7 +58,9 @@ class Settings:
         None, "on live input, how long to wait past the watermark for stragglers", "DURATION"
     )
     allowed_lateness: Duration | None = setting(
-        None, "how late a live row may be; by default an hour and a window", "DURATION"
+        None,
+        "how late a row may be; by default an hour and a window, and a week more for files",
+        "DURATION",
     )
     wait: bool = setting(
         True, "on live input, hold a score until its window's model is ready (reproducible)"
@@ -82,6 +84,8 @@ class Settings:
 
     separate_labels: bool = False
     """Set by whoever is given a stream of labels; it has no flag."""
+    late_files: bool = False
+    """Set by a job to which whole files can come late; it has no flag."""
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
@@ -94,6 +98,8 @@ class Settings:
         return cls(**given)
 
     def __post_init__(self) -> None:
+        if not isinstance(self.score, str):
+            object.__setattr__(self, "score", tuple(self.score))
         for name in ("label", "timestamp"):
             if getattr(self, name) == "none":
                 object.__setattr__(self, name, None)
@@ -164,6 +170,12 @@ class Settings:
 
     @cached_property
     def lateness_us(self) -> int:
+        is_extended = self.late_files and self.allowed_lateness is None
+        return self.usual_lateness_us + 7 * DAY * is_extended
+
+    @cached_property
+    def usual_lateness_us(self) -> int:
+        """Within this all state is kept. What only late files need is kept within limits."""
         if self.allowed_lateness is None:
             return HOUR + self.window_us
         return parse_duration(self.allowed_lateness, "allowed_lateness")

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from fdstream.backtest.labelled import Labelled, groups_of
 from fdstream.backtest.peers import Bins, Peer
 from fdstream.calibrator import Calibrator
 from fdstream.durations import format_duration
-from fdstream.engine.table import calibrate
+from fdstream.local.batch import run_table
 from fdstream.settings import Settings
 
 _FOLDS = 5
@@ -46,9 +46,7 @@ class Backtest:
     def fdstream(self, settings: Settings) -> Floats:
         """The probabilities from `fdstream.calibrate`; NaN while it is cold."""
         table, settings = self._labelled.as_input(settings)
-        arguments = asdict(replace(settings, cold="null"))
-        del arguments["separate_labels"]  # calibrate tells that from its own arguments
-        output: pa.Table = calibrate(table, **arguments)
+        output: pa.Table = run_table(table, replace(settings, cold="null"))[0].table
         probabilities: Floats = output["probability"].to_numpy()
         return probabilities
 

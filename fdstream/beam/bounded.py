@@ -1,4 +1,4 @@
-"""On bounded input nothing is late, so groupings take the place of state and timers."""
+"""Learning and serving on bounded input, where a grouping does the work of state and timers."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -15,9 +15,8 @@ from fdstream.beam.messages import COLD, EXPIRED, PARCEL, Answer, Note
 from fdstream.beam.parcels import Scored
 from fdstream.beam.plan import Plan
 from fdstream.engine import rules
-from fdstream.engine.compatibility import shape_of
-from fdstream.engine.join import Join
-from fdstream.engine.save import Save, read_to
+from fdstream.engine.lessons import Lesson
+from fdstream.engine.save import kept_from
 from fdstream.summary import Summary
 
 
@@ -29,33 +28,37 @@ class BoundedLearner(beam.DoFn):
 
     def process(self, group: tuple[bytes, Iterable[bytes]], census: Census) -> Iterator[Any]:
         plan, settings, counts = self._plan, self._plan.settings, Counter[str]()
-        (key,) = parts_of(group[0])
+        (key,), extent = parts_of(group[0]), census.extent
         timeline, answers = plan.first_timeline(key)
         requests: dict[int, set[int]] = defaultdict(set)
+        past_the_end: list[Lesson[Summary]] = []
         for note in map(Note[Summary].from_bytes, group[1]):
-            timeline.add(note.lessons(Summary), plan.warm_start_clock, counts)
+            within, later = extent.split_lessons(note.lessons(Summary), settings)
+            timeline.add(within, plan.warm_start_clock, counts)
+            past_the_end += later
             for window, shard in note.requests:
                 requests[window].add(shard)
 
-        clock = max(census.as_of, plan.warm_start_clock)
-        last = clock // settings.window_us
+        last = extent.last(settings)
         closing = rules.last_model_window(settings, last)
+        oldest = rules.kept_from(settings, plan.warm_start_clock, kept_from(plan.save))
         for window in sorted({*requests, last, closing}):
-            for change in timeline.advance(window, counts):
+            for change in timeline.advance(window, counts if window <= closing else Counter()):
                 encoded, answer = encode_change(change)
                 start = rules.start(settings, change.window)
                 if answer:
                     answers.add(answer.window, answer)
-                    answers.forget_before(rules.oldest_open(settings, min(start, clock)))
+                    answers.expire(settings, start)
                 if change.window <= closing:
                     yield TaggedOutput(CHANGES, stamped((group[0], encoded), start))
-            is_open = window >= rules.oldest_open(settings, plan.warm_start_clock)
+            is_open = window >= oldest // settings.window_us
             reply = ((answers.at(window) or COLD) if is_open else EXPIRED).to_bytes()
             for shard in requests.get(window, ()):
                 yield TaggedOutput(ANSWERS, (address(key, window, shard), reply))
             if window == last:
                 models = [(first, answer.model) for first, answer in answers]
-                yield TaggedOutput(STATE, (key, timeline.to_bytes(), models))
+                yield TaggedOutput(STATE, (key, timeline.to_bytes(closing=last), models))
+                timeline.add(past_the_end, extent.as_of, Counter())
         report(counts)
 
 
@@ -66,22 +69,3 @@ def serve_cell(group: tuple[bytes, Iterable[bytes]], plan: Plan) -> Iterator[Sco
     for message in messages:
         if message.startswith(PARCEL):
             yield answer.serve(key, message, plan.shelf, plan.settings)
-
-
-def assemble_save(
-    keys: list[Any], plan: Plan, joins: Iterable[bytes], censuses: dict[str, Census]
-) -> Save:
-    """The state of the keys and ids that the input had, and of the rest as the warm start had."""
-    earlier, settings = plan.save, plan.settings
-    by_key = {entry[0]: entry for entry in [*(earlier.keys if earlier else ()), *keys]}
-    join = Join(settings)
-    for data in joins:
-        join.absorb(Join.from_bytes(data, settings))
-    return Save(
-        shape=shape_of(settings),
-        as_of=max(censuses["scores"].as_of, plan.warm_start_clock),
-        read_to=read_to(earlier, {name: census.as_of for name, census in censuses.items()}),
-        ignored=settings.ignored_us,
-        keys=list(by_key.values()),
-        join=join.to_bytes() if settings.id else None,
-    )

@@ -19,7 +19,7 @@ from fdstream.io.messages import MOST_MESSAGES, decode
 from fdstream.io.options import FileOptions
 
 _CLUSTERS = ("DataflowRunner", "FlinkRunner")
-_READ_PUBSUB = ("DataflowRunner", "BundleBasedDirectRunner")
+_BEAMS_PUBSUB = ("DataflowRunner", "BundleBasedDirectRunner")
 _NOT_LIVE = ("FnApiRunner", "BundleBasedDirectRunner")
 
 _TIME_TYPE = "message.timestamp.type"
@@ -54,7 +54,7 @@ class ReadMessages(beam.PTransform):  # type: ignore[type-arg]
         self._reader, self._options = reader, options
 
     def expand(self, begin: Any) -> Any:
-        if self._uri.startswith(PUBSUB) and runner_of(begin) in _READ_PUBSUB:
+        if self._uri.startswith(PUBSUB) and runner_of(begin) in _BEAMS_PUBSUB:
             payloads = self._from_pubsub(begin)
         elif _is_for_java(self._uri, self._expansion_service, begin):
             payloads = self._from_kafka(begin)
@@ -104,7 +104,7 @@ class WriteMessages(beam.PTransform):  # type: ignore[type-arg]
         self._uri, self._expansion_service = uri, expansion_service
 
     def expand(self, rows: Any) -> Any:
-        if self._uri.startswith(PUBSUB):
+        if self._uri.startswith(PUBSUB) and runner_of(rows) in _BEAMS_PUBSUB:
             require_client(self._uri)
             payloads = rows | "Encode" >> beam.Map(encode)
             return payloads | "Pub/Sub" >> beam.io.WriteToPubSub(pubsub_path(self._uri, "topics"))

@@ -18,7 +18,7 @@ from fdstream.beam.shelf import Shelf
 from fdstream.beam.topology import Topology
 from fdstream.engine import rules
 from fdstream.errors import InputError
-from fdstream.io.saves import latest_save, read_save
+from fdstream.io.saves import latest_save
 from fdstream.model import Model
 from fdstream.settings import Layout, Settings
 
@@ -56,7 +56,10 @@ class Calibrated(_Outputs):
 
     @cached_property
     def save(self) -> Any:
-        """The whole state at the end of bounded input, for `fdstream.io.saves.write_save`."""
+        """The whole state at the end of bounded input, for `fdstream.io.saves.write_save`.
+
+        Take `metrics` first, for the save to hold their state too.
+        """
         if self._plan.live:
             raise InputError(
                 "on a runner, a live job's state is kept by the runner's own checkpoints and "
@@ -138,16 +141,17 @@ class Calibrate(beam.PTransform[Any, Any]):
             self._settings = replace(self._settings, timestamp=self._given.get("timestamp"))
         if live:
             rules.check_live(self._settings)
-        path, clock = self._warm_start, rules.NEVER
-        if path is not None:
-            path = latest_save(path) or path
-            save = read_save(path)
-            save.check(self._settings)
-            clock = save.as_of
+        settings = replace(self._settings, late_files=not live)
+        path = self._warm_start and (latest_save(self._warm_start) or self._warm_start)
         name = rows.pipeline.transforms_stack[-1].full_label.replace("/", ".")
-        return Plan(
-            self._settings, self._layout, live, name, path, clock, Shelf.for_pipeline_of(rows)
+        shelf = Shelf.for_pipeline_of(rows)
+        plan = self._adjusted(
+            Plan(settings, self._layout, live, name, path, bool(path), shelf=shelf)
         )
+        return replace(plan, warm_start_clock=plan.save.as_of) if plan.save else plan
+
+    def _adjusted(self, plan: Plan) -> Plan:
+        return plan
 
 
 def _new_model(message: Message) -> Iterator[Model]:

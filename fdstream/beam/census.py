@@ -1,17 +1,20 @@
 """What only the whole of a bounded input can tell: where its time ends, and if it is usable."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import or_
 from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
 from apache_beam.transforms.window import GlobalWindows
 
-from fdstream.durations import from_datetime
-from fdstream.engine import rules
+from fdstream.beam.elements import report
+from fdstream.engine.extent import Extent
 from fdstream.engine.reading import Batch, Reader
+from fdstream.engine.time_histogram import TimeHistogram
+from fdstream.negatives import Negatives
 from fdstream.rows import Parsed
 from fdstream.rows.sources import missing_column
 from fdstream.settings import Settings
@@ -19,27 +22,26 @@ from fdstream.settings import Settings
 
 @dataclass(frozen=True)
 class Census:
-    rows: int = 0
-    latest: int = rules.NEVER
-    future_rows: int = 0
-    """Those dated after today."""
-    latest_past: int = rules.NEVER
+    times: TimeHistogram = field(default_factory=TimeHistogram)
+    """Of the valid rows."""
     missing: tuple[str, tuple[str, ...]] | None = None
     """A column that some row lacks, and the columns that it has."""
     is_usable: bool = False
     """Whether some row has every column."""
     rejected: int = 0
+    negatives: Negatives = Negatives.NONE
+    extent: Extent = field(default_factory=Extent)
+    """Only in the census of the whole input."""
 
-    @property
-    def as_of(self) -> int:
-        strays = rules.are_strays(self.future_rows, self.rows)
-        absurd = strays and rules.is_absurd(self.latest, self.latest_past)
-        return self.latest_past if absurd else self.latest
+
+ExtentOf = Callable[[TimeHistogram], Extent]
 
 
 def census_of(rows: Batch, parsed: Parsed, reader: Reader) -> Census:
     """Of one batch. An Arrow batch that lacks a column has failed already, on being parsed."""
-    return replace(_of_valid(rows, parsed, reader), rejected=len(parsed.rejected))
+    return replace(
+        _of_valid(rows, parsed, reader), rejected=len(parsed.rejected), negatives=parsed.negatives
+    )
 
 
 def _of_valid(rows: Batch, parsed: Parsed, reader: Reader) -> Census:
@@ -48,13 +50,7 @@ def _of_valid(rows: Batch, parsed: Parsed, reader: Reader) -> Census:
             if (name := reason.removesuffix(" is missing")) != reason:
                 return Census(missing=(name, tuple(rows[position])))
         return Census()
-    times = reader.arrival(parsed.events)
-    latest, today = int(times.max()), from_datetime(datetime.now(UTC))
-    census = Census(len(times), latest, 0, latest, is_usable=True)
-    if latest > today:
-        past = times[times <= today]
-        latest_past = int(past.max(initial=rules.NEVER))
-        census = replace(census, future_rows=len(times) - len(past), latest_past=latest_past)
+    census = Census(TimeHistogram.of(parsed.events.time, reader.settings.window_us), is_usable=True)
     # A dict may lack its label. If all lack one that the user named, the name is wrong.
     label = reader.settings.label
     is_named = "labels" in reader.wanted and label not in (None, Settings.label)
@@ -63,27 +59,26 @@ def _of_valid(rows: Batch, parsed: Parsed, reader: Reader) -> Census:
     return census
 
 
-def whole_census(parts: Any, label: str) -> Any:
+def whole_census(parts: Any, label: str, reader: Reader, extent_of: ExtentOf | None) -> Any:
     """A side input. It fails the job if a column that is needed is missing from every row."""
     if not parts.windowing.is_default():
         parts = parts | f"{label}Window" >> beam.WindowInto(GlobalWindows())
     # There is one part for each batch, so few that a combiner would cost more than it saves.
-    whole = parts | label >> beam.GroupByKey() | f"{label}Check" >> beam.MapTuple(_checked_sum)
-    return beam.pvalue.AsSingleton(whole, default_value=Census())
+    check = beam.Map(_checked_sum, str(reader.settings.label), extent_of)
+    whole = parts | label >> beam.GroupByKey() | f"{label}Check" >> check
+    empty = Census(extent=extent_of(TimeHistogram()) if extent_of else Extent())
+    return beam.pvalue.AsSingleton(whole, default_value=empty)
 
 
-def _checked_sum(_: bytes, parts: Iterable[Census]) -> Census:
-    total = Census()
-    for part in parts:
-        total = Census(
-            total.rows + part.rows,
-            max(total.latest, part.latest),
-            total.future_rows + part.future_rows,
-            max(total.latest_past, part.latest_past),
-            total.missing or part.missing,
-            total.is_usable or part.is_usable,
-            total.rejected + part.rejected,
-        )
-    if total.missing and not total.is_usable:
-        raise missing_column(total.missing[0], list(total.missing[1]), "the input")
-    return total
+def _checked_sum(
+    group: tuple[bytes, Iterable[Census]], label: str, extent_of: ExtentOf | None
+) -> Census:
+    parts = list(group[1])
+    missing = next((part.missing for part in parts if part.missing), None)
+    if missing and not any(part.is_usable for part in parts):
+        raise missing_column(missing[0], list(missing[1]), "the input")
+    reduce(or_, (part.negatives for part in parts)).check(label)
+    times = TimeHistogram.merged(part.times for part in parts)
+    extent = extent_of(times) if extent_of else Extent()
+    report(extent.counts.copy())
+    return Census(times, rejected=sum(part.rejected for part in parts), extent=extent)

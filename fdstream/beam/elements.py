@@ -4,8 +4,9 @@ import json
 from collections import Counter
 from typing import Any
 
+import apache_beam as beam
 from apache_beam.metrics import Metrics
-from apache_beam.transforms.window import GlobalWindow
+from apache_beam.transforms.window import GlobalWindow, GlobalWindows, TimestampCombiner
 from apache_beam.typehints import typehints
 from apache_beam.utils.windowed_value import create
 
@@ -41,6 +42,17 @@ def split(source: Any, label: str, fn: Any, types: dict[str, Any]) -> dict[str, 
         tagged[tag].element_type = typehints.normalize(element_type)
         tagged[tag].is_bounded = source.is_bounded
     return {tag: tagged[tag] for tag in types}
+
+
+@beam.ptransform_fn
+def grouped(messages: Any) -> Any:
+    """By default a group is stamped at the end of time, and Prism would drop its rows as late."""
+    if runner_of(messages) == "FnApiRunner":  # it drops nothing, and each step slows a short job
+        return messages | beam.GroupByKey()
+    earliest = TimestampCombiner.OUTPUT_AT_EARLIEST
+    windows = beam.WindowInto(GlobalWindows(), timestamp_combiner=earliest)
+    groups = messages | "Earliest" >> windows | beam.GroupByKey()
+    return groups | "Default" >> beam.WindowInto(GlobalWindows())
 
 
 def report(counts: Counter[str]) -> None:

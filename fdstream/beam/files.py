@@ -1,6 +1,6 @@
 """Reading files on a runner, and finding their rejected rows again by position."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -10,6 +10,7 @@ import pyarrow as pa
 from fdstream.engine.results import numbered, rejected_rows
 from fdstream.io.files import Files
 from fdstream.io.output import open_output
+from fdstream.rows.marks import REPEATED_FILE
 
 POSITION = "fdstream position"
 # A row's position is its part's number in the high bits, and its place in the part in the low.
@@ -17,19 +18,24 @@ _ROW_BITS = 40
 
 
 class ReadFiles(beam.PTransform[Any, Any]):
-    """Arrow batches of these columns, and of each row's `POSITION`."""
+    """Arrow batches of these columns, and of each row's `POSITION`. `repeated` files are marked."""
 
-    def __init__(self, files: Files, columns: list[str]) -> None:
+    def __init__(self, files: Files, columns: list[str], repeated: Collection[str]) -> None:
         super().__init__()
-        self._files, self._columns = files, columns
+        self._arguments, self._parts = (files, columns, repeated), len(files.parts)
 
     def expand(self, begin: Any) -> Any:
-        parts = begin | beam.Create(range(len(self._files.parts)))
-        return parts | "Read" >> beam.FlatMap(_read, self._files, self._columns)
+        parts = begin | beam.Create(range(self._parts))
+        return parts | "Read" >> beam.FlatMap(_read, *self._arguments)
 
 
-def _read(number: int, files: Files, columns: list[str]) -> Iterator[pa.RecordBatch]:
-    for first, batch in numbered(files.read(files.parts[number], columns), number << _ROW_BITS):
+def _read(
+    number: int, files: Files, columns: list[str], repeated: Collection[str]
+) -> Iterator[pa.RecordBatch]:
+    part = files.parts[number]
+    for first, batch in numbered(files.read(part, columns), number << _ROW_BITS):
+        if part.path in repeated:
+            batch = batch.append_column(REPEATED_FILE, pa.nulls(len(batch)))
         yield batch.append_column(POSITION, pa.array(np.arange(first, first + len(batch))))
 
 

@@ -11,9 +11,10 @@ from fdstream import codec
 from fdstream.beam.census import Census
 from fdstream.beam.elements import parts_of, report
 from fdstream.beam.machine import MILLISECOND, Machine, Step
+from fdstream.beam.messages import encode_events
 from fdstream.beam.plan import Plan
 from fdstream.engine import rules
-from fdstream.engine.join import Join
+from fdstream.engine.join import MOST_IDS_FOR_LATE_FILES, Join
 from fdstream.errors import InputError
 from fdstream.events import Events
 
@@ -23,18 +24,31 @@ JOINED, STATE = "joined", "state"
 _MOST_BYTES = 72 << 20
 
 
-def _add(join: Join, messages: Iterable[bytes]) -> None:
+def _add_labels(join: Join, messages: Iterable[bytes]) -> Events | None:
+    """Gives the scores, all at once, so that the earliest with an id is the one that counts."""
+    scores = []
     for message in filter(None, messages):
         fields = codec.unpack("ids", message)
-        add = join.add_labels if fields["is_labels"] else join.add_events
-        add(Events.from_fields(fields["events"]))
+        events = Events.from_fields(fields["events"])
+        if fields["is_labels"]:
+            join.add_labels(events)
+        elif fields.get("untaught"):
+            scores.append(events)
+        else:  # in format 1, a score's lessons had gone to the learner already
+            join.add_events(events, Counter())
+    return Events.joined(scores) if scores else None
+
+
+def _matched(join: Join, scores: Events | None, until: int, counts: Counter[str]) -> list[Events]:
+    """The scores that are new, and the labels that now have their events."""
+    new = scores and join.add_events(scores, counts)
+    return [events for events in (new, join.release(until, counts)) if events]
 
 
 class LiveBuckets(Machine):
     """A message is only appended. The bucket is read once a window, to match all that is due.
 
-    `for_metrics` is the second join, of rows as they were served: it starts empty and counts
-    nothing.
+    `for_metrics` is the second join, of rows as they were served: it counts nothing.
     """
 
     def __init__(self, plan: Plan, for_metrics: bool) -> None:
@@ -56,13 +70,10 @@ class LiveBuckets(Machine):
         until = max(rules.start(settings, window), step.read_front(until=rules.NEVER)["until"])
         if core := step.core.read():
             join = Join.from_bytes(core, settings)
-        elif self._for_metrics:
-            join = Join(settings)
         else:
-            join = self.plan.first_join(*parts_of(step.key))
-        _add(join, step.take_inbox())
-        if (joined := join.release(until, counts)) is not None:
-            yield TaggedOutput(JOINED, codec.pack("events", **joined.to_fields()))
+            join = self.plan.first_join(parts_of(step.key)[0], self._for_metrics)
+        for events in _matched(join, _add_labels(join, step.take_inbox()), until, counts):
+            yield TaggedOutput(JOINED, encode_events(events))
         join.expire(until, counts)
         if len(core := join.to_bytes()) > _MOST_BYTES:
             raise InputError(
@@ -74,22 +85,23 @@ class LiveBuckets(Machine):
         step.write_front({"until": until})
 
 
-def decode_joined(data: bytes) -> Events:
-    return Events.from_fields(codec.unpack("events", data))
-
-
 class BoundedBucket(beam.DoFn):
     def __init__(self, plan: Plan, for_metrics: bool) -> None:
         self._plan, self._for_metrics = plan, for_metrics
 
     def process(self, group: tuple[bytes, Iterable[bytes]], census: Census) -> Iterator[Any]:
-        plan, counts = self._plan, Counter[str]()
-        join = Join(plan.settings) if self._for_metrics else plan.first_join(*parts_of(group[0]))
-        _add(join, group[1])
-        if (joined := join.release(rules.FOREVER, counts)) is not None:
-            yield TaggedOutput(JOINED, joined)
+        plan, settings, extent = self._plan, self._plan.settings, census.extent
+        join, counts = plan.first_join(parts_of(group[0])[0], self._for_metrics), Counter[str]()
+        scores = _add_labels(join, group[1])
+        scores, later = extent.split(scores and extent.mark_early(scores, settings), settings)
+        joined = _matched(join, scores, rules.FOREVER, counts)
+        if extent.as_of != rules.NEVER:
+            until = rules.start(settings, extent.last(settings))
+            join.expire(until, counts, MOST_IDS_FOR_LATE_FILES // plan.layout.id_buckets)
+        counts["labels_waiting"] = join.pending_labels
+        yield TaggedOutput(STATE, join.to_bytes())
         if not self._for_metrics:
-            join.expire(census.as_of, counts)
-            counts["labels_waiting"] = join.pending_labels
             report(counts)
-            yield TaggedOutput(STATE, join.to_bytes())
+            joined += _matched(join, later, rules.FOREVER, Counter()) if later else []
+        for events in joined:
+            yield TaggedOutput(JOINED, events)

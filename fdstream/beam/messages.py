@@ -46,6 +46,14 @@ class Note(Generic[E]):
         return cls(**codec.unpack("note", data))
 
 
+def encode_events(events: Events) -> bytes:
+    return codec.pack("events", **events.to_fields())
+
+
+def decode_events(data: bytes) -> Events:
+    return Events.from_fields(codec.unpack("events", data))
+
+
 PARCEL = b"P"
 _ANSWER = struct.Struct("<cq")
 

@@ -11,9 +11,10 @@ from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.timestamp import MIN_TIMESTAMP
 from apache_beam.utils.windowed_value import create
 
-from fdstream.beam.census import census_of, whole_census
+from fdstream.beam.census import ExtentOf, census_of, whole_census
 from fdstream.beam.elements import GLOBAL, report, split
 from fdstream.beam.parcels import ARROW, DICTS, SCHEMA_ROWS, Parcel, select
+from fdstream.engine import rules
 from fdstream.engine.reading import Reader, reject
 from fdstream.errors import InputError
 from fdstream.rows.columns import without_views
@@ -33,7 +34,13 @@ class Packed(NamedTuple):
     """A side input; None for unbounded rows."""
 
 
-def pack(rows: Any, label: str, reader: Reader, own_windows: bool = False) -> Packed:
+def pack(
+    rows: Any,
+    label: str,
+    reader: Reader,
+    own_windows: bool = False,
+    extent_of: ExtentOf | None = None,
+) -> Packed:
     """Unless `own_windows`, the window is global, and bounded rows take their column's time."""
     if not own_windows and not rows.windowing.is_default():
         rows = rows | f"{label}Window" >> beam.WindowInto(GlobalWindows())
@@ -43,7 +50,7 @@ def pack(rows: Any, label: str, reader: Reader, own_windows: bool = False) -> Pa
     fn = _Pack(reader, live) if by_column else _PackStamped(reader, live, is_global)
     types = {_PARCELS: Parcel, _REJECTED: Any} | ({} if live else {_CENSUS: tuple[bytes, Any]})
     packed = split(rows, label, beam.ParDo(fn), types)
-    census = None if live else whole_census(packed[_CENSUS], f"{label}Census")
+    census = None if live else whole_census(packed[_CENSUS], f"{label}Census", reader, extent_of)
     return Packed(packed[_PARCELS], packed[_REJECTED], census)
 
 
@@ -52,6 +59,7 @@ class _Pack(beam.DoFn):
 
     def __init__(self, reader: Reader, live: bool) -> None:
         self._reader, self._live = reader, live
+        self._keys: set[str] = set()
 
     def start_bundle(self) -> None:
         self._rows: list[Any] = []
@@ -99,6 +107,8 @@ class _Pack(beam.DoFn):
                 raise InputError("these elements have no event time, so timestamp must be a column")
             parsed = reject(parsed, unstamped, "it has no event time")
         if not self._live:
+            self._keys.update(parsed.events.keys.names if parsed.events.keys else ())
+            rules.check_keys(len(self._keys), reader.settings)
             census = (b"", census_of(rows, parsed, reader))
             stamp = MIN_TIMESTAMP.micros if stamps is None or not len(stamps) else int(stamps.min())
             yield beam.pvalue.TaggedOutput(_CENSUS, create(census, stamp, windows))

@@ -3,6 +3,7 @@
 import pickle
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import repeat
 from typing import Any, Self
 
@@ -19,7 +20,7 @@ from fdstream.beam.elements import report
 from fdstream.engine.groups import Rows
 from fdstream.engine.reading import Reader
 from fdstream.engine.serving import Served
-from fdstream.events import Events
+from fdstream.events import Events, Names
 from fdstream.rows.added import ADDED, displaced
 from fdstream.settings import Settings
 
@@ -77,8 +78,8 @@ class Parcel:
             return cls(fields["form"], pickle.loads(fields["rows"]), events, fields["stamps"])
         rows = pa.ipc.open_stream(fields["rows"]).read_next_batch()
         stamps = np.full(len(rows), fields["stamp"])
-        source_time = None if settings.timestamp else stamps
-        events = Reader.of_scores(settings).read(rows, source_time, live=True).events
+        reader = replace(Reader.of_scores(settings), tracker=None)
+        events = reader.read(rows, stamps, live=True).events
         return cls(ARROW, rows, events, stamps)
 
 
@@ -93,6 +94,12 @@ def select(rows: Any, chosen: Rows) -> Any:
 class Scored:
     def __init__(self, key: str, parcel: Parcel, served: Served) -> None:
         self.key, self.parcel, self.served = key, parcel, served
+
+    def events(self, settings: Settings) -> Events:
+        """The rows with their key and the probabilities that they were given."""
+        events = self.parcel.events
+        keys = Names.repeated(self.key, len(events)) if settings.key else None
+        return events.but(keys=keys, probabilities=self.served.probabilities)
 
 
 class _ParcelCoder(beam.coders.Coder):

@@ -1,24 +1,47 @@
 """Everything about one `Calibrate` that its workers need."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from typing import NamedTuple
 
+from fdstream import codec
 from fdstream.beam.messages import Answer
 from fdstream.beam.shelf import Shelf
-from fdstream.engine import rules
+from fdstream.engine import rules, wrong_times
+from fdstream.engine.extent import Extent
 from fdstream.engine.history import History
 from fdstream.engine.join import Join
+from fdstream.engine.migration import opened
+from fdstream.engine.process import Engine
 from fdstream.engine.save import Save
+from fdstream.engine.scorekeeper import Scorekeeper
+from fdstream.engine.time_histogram import TimeHistogram
 from fdstream.engine.timeline import Timeline
 from fdstream.io.saves import read_save
 from fdstream.settings import Layout, Settings
 
-_read_save = lru_cache(maxsize=2)(read_save)
+
+class WarmStart(NamedTuple):
+    """A save, with its parts by key."""
+
+    save: Save
+    timelines: dict[str, tuple[bytes, list[tuple[int, bytes]]]]
+    keepers: dict[str, bytes]
 
 
 @lru_cache(maxsize=2)
-def _saved_keys(path: str) -> dict[str, tuple[bytes, list[tuple[int, bytes]]]]:
-    return {key: (timeline, models) for key, timeline, models in _read_save(path).keys}
+def _load(path: str, settings: Settings, input_start: int | None, live: bool) -> WarmStart:
+    save = opened(read_save(path), settings, input_start)
+    if live and (held := save.held_events):  # they wait for their windows like any others
+        engine = Engine(settings, save, on_metrics=print if save.metrics else None)
+        engine.add_held(held[held.time <= wrong_times.today()])
+        save = replace(engine.save(), held=None)
+    keepers = save.metrics["keepers"] if save.metrics else ()
+    return WarmStart(
+        save,
+        {key: (timeline, models) for key, timeline, models in save.keys},
+        {codec.unpack("scorekeeper", data)["key"]: data for data in keepers},
+    )
 
 
 @dataclass(frozen=True)
@@ -30,6 +53,10 @@ class Plan:
     """The transform's full label."""
     warm_start: str | None
     """The file of a save. Each worker reads it once, and only for keys that have no state yet."""
+    saves: bool = False
+    """Whether a later run is expected to continue from this one."""
+    input_start: int | None = None
+    """As `migration.opened` takes it."""
     warm_start_clock: int = rules.NEVER
     shelf: Shelf = field(default_factory=Shelf)
 
@@ -40,25 +67,56 @@ class Plan:
         return self.live and bool(delays)
 
     @property
+    def start(self) -> WarmStart | None:
+        if not self.warm_start:
+            return None
+        return _load(self.warm_start, self.settings, self.input_start, self.live)
+
+    @property
     def save(self) -> Save | None:
-        return _read_save(self.warm_start) if self.warm_start else None
+        return self.start.save if self.start else None
 
     def due(self, window: int) -> int:
         """The watermark at which this window's model is fitted."""
         return rules.start(self.settings, window) + self.settings.lag_us
 
+    def extent(self, times: TimeHistogram) -> Extent:
+        if (save := self.save) is not None:
+            save.check_can_serve(times, self.settings)
+        held = save.held_events if save else None
+        return Extent.of(times, self.settings, self.warm_start_clock, held, self.saves)
+
     def first_timeline(self, key: str) -> tuple[Timeline, History[Answer]]:
         """What a key starts with."""
-        saved = _saved_keys(self.warm_start).get(key) if self.warm_start else None
-        if saved is None:
-            return Timeline(self.settings, key), History()
-        answers = History((window, Answer(window, model)) for window, model in saved[1])
-        return Timeline.from_bytes(saved[0], self.settings), answers
+        saved = self.start.timelines.get(key) if self.start else None
+        timeline = Timeline(self.settings, key)
+        if saved is not None:
+            timeline = Timeline.from_bytes(saved[0], self.settings)
+        timeline.now = self._now(timeline)
+        return timeline, History(
+            (at, Answer(at, model)) for at, model in (saved[1] if saved else ())
+        )
 
-    def first_join(self, bucket: int) -> Join:
+    def first_keeper(self, key: str) -> Scorekeeper:
+        keeper = Scorekeeper(self.settings, key)
+        if self.start and key in self.start.keepers:
+            keeper = Scorekeeper.from_bytes(self.start.keepers[key], self.settings)
+        keeper.now = self._now(keeper)
+        return keeper
+
+    def first_join(self, bucket: int, for_metrics: bool) -> Join:
         """What a bucket of ids starts with."""
-        if self.save is None or self.save.join is None:
+        save = self.save
+        data = save and (save.metrics and save.metrics["join"] if for_metrics else save.join)
+        if not data:
             return Join(self.settings)
-        join = Join.from_bytes(self.save.join, self.settings)
+        join = Join.from_bytes(data, self.settings)
         join.keep_bucket(bucket, self.layout.id_buckets)
         return join
+
+    def _now(self, state: Timeline | Scorekeeper) -> int:
+        """A key that had nothing due was not told how far the save's clock had come."""
+        if self.warm_start_clock == rules.NEVER:
+            return state.now
+        window, first = self.warm_start_clock // self.settings.window_us, state.agenda.first
+        return max(state.now, window if first is None else min(first, window))

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from itertools import compress
 from time import monotonic, sleep
 from typing import Any
 
@@ -17,10 +18,12 @@ from apache_beam.utils.timestamp import MIN_TIMESTAMP, Timestamp
 from fdstream.arrays import Ints
 from fdstream.engine import rules
 from fdstream.engine.reading import Reader
-from fdstream.engine.watermark import RowWatermark
+from fdstream.engine.watermark import QUIET_SECONDS, RowWatermark
+from fdstream.engine.wrong_times import TOLERANCE
+from fdstream.io.jsonl import encode
 from fdstream.io.kafka_clock import IDLE
 from fdstream.io.live import Polled, Source, open_source
-from fdstream.io.messages import wall_clock
+from fdstream.io.messages import Row, wall_clock
 from fdstream.io.options import FileOptions
 
 MALFORMED = "malformed"
@@ -65,7 +68,7 @@ class _Bookmark(RestrictionTracker):
 
 class _Bookmarks(beam.RestrictionProvider):
     def initial_restriction(self, element: bytes) -> str:
-        return json.dumps({"position": None, "clock": None})
+        return json.dumps({"position": None})
 
     def create_tracker(self, restriction: str) -> _Bookmark:
         return _Bookmark(restriction)
@@ -88,6 +91,8 @@ class _Connection:
     source: Source | None = None
     bookmark: str | None = None
     next_poll: float = 0.0
+    heard: float = field(default_factory=monotonic)
+    """When the source last gave a row."""
 
 
 class Poll(beam.DoFn):
@@ -117,12 +122,15 @@ class Poll(beam.DoFn):
         sleep(max(self._connection.next_poll - monotonic(), 0))
         polled = source.poll(_POLL_SECONDS)
         self._connection.next_poll = monotonic() + _PAUSE_SECONDS * polled.caught_up
-        times, watermark = self._timed(polled, state)
-        bookmark = self._connection.bookmark = json.dumps(state | {"position": source.position()})
+        if polled.rows:
+            self._connection.heard = monotonic()
+        rows, times, watermark = self._timed(polled, state)
+        state["position"] = source.position()
+        bookmark = self._connection.bookmark = encode(state).decode()
         if not tracker.try_claim(_FINISHED if polled.ended else bookmark):
             self._connection.bookmark = None
             return
-        for row, time in zip(polled.rows, times.tolist(), strict=True):
+        for row, time in zip(rows, times.tolist(), strict=True):
             yield TimestampedValue(row, Timestamp(micros=time))
         reached = estimator.current_watermark() or MIN_TIMESTAMP
         if watermark is not None:
@@ -141,22 +149,45 @@ class Poll(beam.DoFn):
         if connection.source is not None:
             connection.source.close()
         connection.source = connection.bookmark = None
-        connection.source = open_source(self._uri, position, self._options)
+        times = reader.arrivals if (reader := self._reader) and reader.settings.timestamp else None
+        connection.source = open_source(self._uri, position, self._options, times)
         return connection.source
 
-    def _timed(self, polled: Polled, state: dict[str, Any]) -> tuple[Ints, int | None]:
-        """The rows' times and the watermark. Updates the clock in `state`."""
-        now, reader = wall_clock(), self._reader
+    def _timed(self, polled: Polled, state: dict[str, Any]) -> tuple[list[Row], Ints, int | None]:
+        """The rows that can go on, their times and the watermark. Updates the clock in `state`."""
+        now, reader, quiet = wall_clock(), self._reader, monotonic() - self._connection.heard
+        rows, watermark = polled.rows, polled.watermark
         if polled.times is not None:
-            # A runner cannot pass over an idle source, so it follows the clock, as Beam's own does.
-            return polled.times, now - IDLE if polled.idle else polled.watermark
-        if reader is None or reader.settings.timestamp is None:
-            return np.full(len(polled.rows), now), now
-        clock = RowWatermark(**(state["clock"] or {"window_us": reader.settings.window_us}))
-        parsed = reader.read(polled.rows, live=True)
-        own = reader.arrival(parsed.events)
-        clock.see(own)
-        state["clock"] = asdict(clock)
-        if clock.value == rules.NEVER:
-            return np.full(len(polled.rows), own.max() if len(own) else now), None
-        return np.full(len(polled.rows), clock.value), clock.value
+            times = np.where(polled.times > now + TOLERANCE, now, polled.times)
+        elif reader is None or reader.settings.timestamp is None:
+            times, watermark = np.full(len(rows), now), now
+        else:
+            rows, times, watermark = _follow(polled, reader, state, quiet >= QUIET_SECONDS)
+        # A runner cannot pass over a source of labels that has nothing to give, so that source
+        # follows the wall clock, as Beam's own do.
+        may_be_labels = reader is None or reader.is_labels
+        if may_be_labels and (polled.idle or (reader and quiet >= rules.LABEL_WAIT_SECONDS)):
+            watermark = now - IDLE
+        return rows, times, watermark
+
+
+def _follow(
+    polled: Polled, reader: Reader, state: dict[str, Any], is_quiet: bool
+) -> tuple[list[Row], Ints, int | None]:
+    """A row leaves at its own time. One whose time is wrong or late leaves at the earliest that it
+    can, so the next step knows it by the difference. One that is undecided stays in `state`.
+    """
+    clock = RowWatermark(**state["clock"]) if "clock" in state else RowWatermark.of(reader.settings)
+    times, now, before = reader.arrivals(polled.rows), wall_clock(), clock.value
+    is_timed = times != rules.NEVER
+    rows = [*state.get("undecided", ()), *compress(polled.rows, is_timed)]
+    own = np.append(np.array(clock.undecided, np.int64), times[is_timed])
+    wrong, undecided = clock.see(times[is_timed], now, is_quiet or polled.ended)
+    if polled.ended:
+        wrong[undecided], undecided = ~clock.end(), np.zeros_like(undecided)
+    state["clock"], state["undecided"] = asdict(clock), list(compress(rows, undecided))
+    earliest = before if before != rules.NEVER else int(own[~wrong].min(initial=now))
+    stamps = np.where(wrong, earliest, np.maximum(own, earliest))[~undecided]
+    rows = [*compress(rows, ~undecided), *compress(polled.rows, ~is_timed)]
+    stamps = np.append(stamps, np.full(len(rows) - len(stamps), earliest))
+    return rows, stamps, None if clock.value == rules.NEVER else clock.value

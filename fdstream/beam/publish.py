@@ -10,6 +10,7 @@ from apache_beam.metrics import Metrics
 from apache_beam.transforms.userstate import ReadModifyWriteStateSpec
 
 from fdstream.beam.elements import NAMESPACE, Message, address
+from fdstream.engine.wrong_times import is_future
 from fdstream.io.published import publish
 from fdstream.model import Model
 
@@ -69,5 +70,5 @@ class _PublishEach(beam.DoFn):
         if known is None or (model.time or 0) >= known:
             _publish_latest(self._folder, model, self._undo)
             newest.write(model.time or 0)
-        else:
-            publish(self._folder, model)  # it becomes the latest if `known` was wrongly dated
+        else:  # the folder decides if `known` may have been wrongly dated
+            publish(self._folder, model, latest=is_future(known))

@@ -5,12 +5,13 @@ its worker reads those rows again to score and write them.
 """
 
 import tempfile
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import IO, Any, NamedTuple
 
 import apache_beam as beam
+import numpy as np
 from apache_beam.pvalue import TaggedOutput
 
 from fdstream import codec
@@ -31,6 +32,7 @@ from fdstream.engine.scorekeeper import before_sampling
 from fdstream.engine.serving import Served
 from fdstream.events import Events
 from fdstream.io.ahead import one_ahead
+from fdstream.io.digests import Identified
 from fdstream.io.files import Files
 from fdstream.io.output import Output, Writer
 from fdstream.monitor import Totals
@@ -43,6 +45,10 @@ class Rewriting(NamedTuple):
     output: Output
     paths: list[str]
     """One for all of the input, or one for each of its parts."""
+    known: Identified
+    saves: bool
+    input_start: int | None
+    """These two are as in `Plan`."""
 
 
 @dataclass
@@ -84,6 +90,9 @@ class CalibrateFiles(Calibrate):
         super().__init__(**arguments)
         self._rewriting = rewriting
 
+    def _adjusted(self, plan: Plan) -> Plan:
+        return replace(plan, saves=self._rewriting.saves, input_start=self._rewriting.input_start)
+
     def _wire(self, plan: Plan, rows: Any) -> tuple[Topology, Any]:
         topology = _FileTopology(self._rewriting, plan, rows, self._labels)
         return topology, topology.written
@@ -94,8 +103,8 @@ class _FileTopology(Topology):
         self._rewriting = rewriting
         super().__init__(*arguments)
 
-    def _router(self) -> RouteScores:
-        return _RouteFiles(self._plan, one_path=len(self._rewriting.paths) == 1)
+    def _router(self, teaches: bool) -> RouteScores:
+        return _RouteFiles(self._plan, teaches, one_path=len(self._rewriting.paths) == 1)
 
     def _serve(self, routed: Routed, answers: Any) -> Any:
         every = [(path, (b"", b"")) for path in range(len(self._rewriting.paths))]
@@ -104,7 +113,7 @@ class _FileTopology(Topology):
             answers | "ByPath" >> beam.Map(lambda answer: (parts_of(answer[0])[2], answer)),
         )
         grouped = by_path | "Paths" >> beam.Flatten() | "GroupAnswers" >> beam.GroupByKey()
-        rewrite = beam.ParDo(_Rewrite(self._plan, self._rewriting), self._censuses["scores"])
+        rewrite = beam.ParDo(_Rewrite(self._plan, self._rewriting), self._census)
         outputs = split(grouped, "Rewrite", rewrite, {SCORED: Scored, _WRITTEN: Any})
         self.written = outputs[_WRITTEN]
         return outputs[SCORED]
@@ -113,8 +122,8 @@ class _FileTopology(Topology):
 class _RouteFiles(RouteScores):
     """A row's shard is the number of its output path, and the row itself stays behind."""
 
-    def __init__(self, plan: Plan, one_path: bool) -> None:
-        super().__init__(plan)
+    def __init__(self, plan: Plan, teaches: bool, one_path: bool) -> None:
+        super().__init__(plan, teaches)
         self._one_path = one_path
 
     def _shard_for(self, parcel: Parcel) -> int:
@@ -148,18 +157,21 @@ class _Rewrite(beam.DoFn):
         self._settings, self._rewriting = plan.settings, rewriting
 
     def process(self, group: tuple[int, Iterable[Message]], census: Census) -> Iterator[Any]:
-        (files, output, paths), number, written = self._rewriting, group[0], Written()
+        (files, output, paths, known, *_), number, written = self._rewriting, group[0], Written()
         parts = files.parts if len(paths) == 1 else [files.parts[number]]
-        batches = (batch for part in parts for batch in files.read(part))
-        if census.rejected and not census.rows:
-            for batch in batches:
-                self._read(batch, written)
+        batches = (
+            self._read(batch, part.path in known.repeated, written)
+            for part in parts
+            for batch in files.read(part)
+        )
+        if census.rejected and not census.times.total:
+            deque(batches, maxlen=0)  # only to count the reasons
         else:
             with tempfile.TemporaryFile(prefix="fdstream-") as scratch:
                 answers = _Answers(group[1], scratch)
                 with output.open(paths[number]) as writer:
                     yield from self._write(batches, answers, writer, written)
-                    if len(paths) == 1 and written.statuses.total() != census.rows:
+                    if len(paths) == 1 and written.statuses.total() != census.times.total:
                         raise input_changed()
         yield TaggedOutput(_WRITTEN, written)
 
@@ -167,17 +179,18 @@ class _Rewrite(beam.DoFn):
         self, batches: Iterable[Any], answers: _Answers, writer: Writer, written: Written
     ) -> Iterator[Any]:
         """Gives each key's rows as they were served, for the metrics."""
-        scored = (self._score(*self._read(batch, written), answers, written) for batch in batches)
+        scored = (self._score(batch, events, answers, written) for batch, events in batches)
         for batch, events, served in one_ahead(scored):
             writer.write(batch)
             for key, rows, of_key in by_key(events):
                 parcel = Parcel(ARROW, batch.select([]), of_key, of_key.time)
                 yield TaggedOutput(SCORED, Scored(key, parcel, served[rows]))
 
-    def _read(self, batch: Any, written: Written) -> tuple[Any, Events]:
+    def _read(self, batch: Any, repeated: bool, written: Written) -> tuple[Any, Events]:
         parsed = Reader.of_scores(self._settings).read(batch)
         written.reasons.update(reason for _, reason in parsed.rejected)
-        return batch if parsed.kept is None else batch.take(parsed.kept), parsed.events
+        events = parsed.events.uncount(np.full(len(parsed.events), repeated))
+        return batch if parsed.kept is None else batch.take(parsed.kept), events
 
     def _score(
         self, batch: Any, events: Events, answers: _Answers, written: Written

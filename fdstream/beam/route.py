@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,10 +20,10 @@ from fdstream.engine.groups import Rows, by_key, by_window, groups, within
 from fdstream.engine.join import bucket_of
 from fdstream.engine.lessons import Lesson, label_lessons, score_lessons
 from fdstream.engine.reading import Reader, known_at
-from fdstream.engine.save import Overlap
+from fdstream.engine.repeats import Repeats
 from fdstream.engine.scorekeeper import label_tallies, score_tallies
 from fdstream.engine.timeline import summarise
-from fdstream.events import Events, Names
+from fdstream.events import Events
 
 NOTES, FAR, IDS, CELLS = "notes", "far", "ids", "cells"
 
@@ -49,8 +49,10 @@ class Routed:
 
 
 class _Route(beam.DoFn):
-    def __init__(self, plan: Plan) -> None:
-        self._plan, self._settings = plan, plan.settings
+    """`for_metrics` sends tallies to the scorekeepers, in place of lessons to the learners."""
+
+    def __init__(self, plan: Plan, for_metrics: bool = False) -> None:
+        self._plan, self._settings, self._for_metrics = plan, plan.settings, for_metrics
         self._counts: Counter[str] = Counter()
         self.tags = [NOTES] + [FAR] * plan.has_vault + [IDS] * bool(plan.settings.id)
 
@@ -81,9 +83,19 @@ class _Route(beam.DoFn):
         note = Note[Any](latest=latest, requests=requests, encoded_lessons=near)
         yield TaggedOutput(NOTES, (address(key), note.to_bytes()))
 
+    def _score_lessons(self, events: Events) -> Iterable[Lesson[Any]]:
+        if self._for_metrics:
+            return score_tallies(events, self._settings)
+        return score_lessons(events, self._settings, summarise, self._counts)
+
+    def _score_notes(self, scores: Events) -> Iterator[Any]:
+        for key, _, events in by_key(scores):
+            yield from self._notes(key, self._score_lessons(events), self._window_of(events.time))
+
     def _to_buckets(self, events: Events, is_labels: bool) -> Iterator[Any]:
         for bucket, rows in groups(bucket_of(events, self._plan.layout.id_buckets)):
-            data = codec.pack("ids", is_labels=is_labels, events=events[rows].to_fields())
+            fields = events[rows].to_fields()
+            data = codec.pack("ids", is_labels=is_labels, events=fields, untaught=True)
             yield TaggedOutput(IDS, (address(bucket), data))
 
     def _window_of(self, times: Any) -> int:
@@ -96,34 +108,39 @@ def _sent(notes: Iterable[tuple[str, Note[Any]]]) -> Iterator[Any]:
 
 
 class RouteScores(_Route):
-    """Sends rows to their cells, and their lessons and requests for models to their learners."""
+    """Sends rows to their cells, and their requests for models to their learners.
 
-    def __init__(self, plan: Plan) -> None:
+    If it `teaches`, it sends their lessons too; with ids, by way of the join, which knows repeats.
+    """
+
+    def __init__(self, plan: Plan, teaches: bool) -> None:
         super().__init__(plan)
+        self._teaches = teaches
         self.tags.append(CELLS)
 
     def setup(self) -> None:
         self._turn = random.randrange(self._plan.layout.shards)
-        self._overlap = Overlap(self._plan.save, "scores")
+        self._mark = _marker(self._plan, Reader.of_scores(self._settings))
 
     def process(self, parcel: Parcel) -> Iterator[Any]:
         settings, shard = self._settings, self._shard_for(parcel)
-        for key, rows, events in by_key(parcel.events):
+        # Live, the reader marks a row that is far ahead; else, one from a file that is repeated.
+        reason = "rows_mistimed" if self._plan.live else "rows_already_read"
+        self._counts[reason] += len(parcel.events) - len(parcel.events.counted())
+        for key, rows, events in by_key(scores := self._mark(parcel.events, self._counts)):
             requests = []
             for window, inner, part in by_window(events, settings.window_us):
                 requests.append((window, shard))
                 cell = address(key, window, shard)
                 yield from self._to_cell(cell, parcel, within(rows, inner), part)
-            fresh = self._overlap.fresh(events, events.time)
-            lessons = score_lessons(fresh, settings, summarise, self._counts)
+            lessons = self._score_lessons(events) if self._teaches and not settings.id else ()
             is_urgent = self._plan.live and not settings.wait
             if is_urgent:  # Prism queues a key's elements behind its earlier, unfired timers
                 urgent = (address(key), Note[Any](requests=requests).to_bytes())
                 yield TaggedOutput(NOTES, stamped(urgent, MIN_TIMESTAMP.micros))
             yield from self._notes(key, lessons, requests[-1][0], () if is_urgent else requests)
-        if settings.id:
-            fresh = self._overlap.fresh(parcel.events, parcel.events.time)
-            yield from self._to_buckets(fresh, is_labels=False)
+        if self._teaches and settings.id:
+            yield from self._to_buckets(scores.counted(), is_labels=False)
 
     def _shard_for(self, parcel: Parcel) -> int:
         self._turn = (self._turn + 1) % self._plan.layout.shards
@@ -134,33 +151,39 @@ class RouteScores(_Route):
             yield TaggedOutput(CELLS, stamped((cell, PARCEL + data), stamp))
 
 
-class RouteServed(_Route):
+class RouteEvents(_Route):
+    """Sends on what scores teach, apart from their rows."""
+
+    def process(self, scores: Events) -> Iterator[Any]:
+        if not self._settings.id:
+            return self._score_notes(scores)
+        scores = scores.but(segments=None) if self._for_metrics else scores
+        return self._to_buckets(scores.counted(), is_labels=False)
+
+
+class RouteServed(RouteEvents):
     """Sends tallies of what was served to the scorekeepers."""
 
-    def process(self, scored: Scored) -> Iterator[Any]:
-        key, events = scored.key, scored.parcel.events
-        events = events.but(probabilities=scored.served.probabilities)
-        latest = self._window_of(events.time)
-        yield from self._notes(key, score_tallies(events, self._settings), latest)
-        if self._settings.id:
-            keys = Names.repeated(key, len(events))
-            yield from self._to_buckets(events.but(keys=keys, segments=None), is_labels=False)
+    def process(self, scored: Scored) -> Iterator[Any]:  # type: ignore[override]
+        return super().process(scored.events(self._settings))
 
 
 class RouteLabelled(_Route):
-    """Sends on labels that have their event's score and time: as lessons, or else as tallies."""
+    """Sends on labels that have their event's score and time, and the join's new scores."""
 
-    def __init__(self, plan: Plan, tallies: bool) -> None:
-        super().__init__(plan)
-        self._tallies = tallies
+    def __init__(self, plan: Plan, for_metrics: bool) -> None:
+        super().__init__(plan, for_metrics)
         self.tags = [tag for tag in self.tags if tag != IDS]
 
     def process(self, labelled: Events) -> Iterator[Any]:
+        if labelled.labels is None:
+            yield from self._score_notes(labelled)
+            return
         settings = self._settings
         for key, _, events in by_key(labelled):
             lessons: Iterable[Lesson[Any]] = (
                 label_tallies(events, settings)
-                if self._tallies
+                if self._for_metrics
                 else label_lessons(events, settings, summarise, self._counts)
             )
             yield from self._notes(key, lessons, self._window_of(known_at(events, settings)))
@@ -178,15 +201,22 @@ class RouteIds(_Route):
 
 
 class FreshLabels(beam.DoFn):
-    """The events of a parcel of labels, without those that the warm start already holds."""
+    """The events of a parcel of labels."""
 
     def __init__(self, plan: Plan, reader: Reader) -> None:
         self._plan, self._reader = plan, reader
 
     def setup(self) -> None:
-        self._overlap = Overlap(self._plan.save, "labels")
+        self._mark = _marker(self._plan, self._reader)
 
     def process(self, parcel: Parcel) -> Iterator[Events]:
-        events = self._overlap.fresh(parcel.events, self._reader.arrival(parcel.events))
+        events = parcel.events.counted()
+        counts = Counter(labels_already_read=len(parcel.events) - len(events))
         if len(events):
-            yield events
+            yield self._mark(events, counts)
+        report(counts)
+
+
+def _marker(plan: Plan, reader: Reader) -> Callable[[Events, Counter[str]], Events]:
+    """Marks live rows that the warm start has read, as they come. Bounded ones have a stage."""
+    return Repeats(plan.save if plan.live else None, reader).take

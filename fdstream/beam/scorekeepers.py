@@ -9,21 +9,24 @@ from apache_beam.pvalue import TaggedOutput
 from fdstream import codec
 from fdstream.beam.census import Census
 from fdstream.beam.elements import parts_of, stamped
+from fdstream.beam.joining import STATE
 from fdstream.beam.learner import MOST_UNREAD
 from fdstream.beam.machine import Machine, Step
 from fdstream.beam.messages import Note
 from fdstream.beam.plan import Plan
 from fdstream.durations import from_datetime
 from fdstream.engine import rules
+from fdstream.engine.extent import Extent
 from fdstream.engine.scorekeeper import Scorekeeper
 from fdstream.monitor import Tally
 
 JUDGED = "judged"
 
 
-def _take_in(keeper: Scorekeeper, messages: Iterable[bytes]) -> None:
+def _take_in(keeper: Scorekeeper, messages: Iterable[bytes], extent: Extent | None = None) -> None:
     for note in map(Note[Tally].from_bytes, messages):
-        keeper.add(note.lessons(Tally))
+        lessons = note.lessons(Tally)
+        keeper.add(extent.split_lessons(lessons, keeper.settings)[0] if extent else lessons)
         if change := note.change():
             keeper.note(change)
 
@@ -55,7 +58,7 @@ class LiveScorekeepers(Machine):
         if core := step.core.read():
             keeper = Scorekeeper.from_bytes(core, self.settings)
         else:
-            keeper = Scorekeeper(self.settings, *parts_of(step.key))
+            keeper = self.plan.first_keeper(*parts_of(step.key))
         _take_in(keeper, step.take_inbox())
         for row, tally in keeper.advance(window):
             yield TaggedOutput(JUDGED, (row, tally.totals))
@@ -65,10 +68,12 @@ class LiveScorekeepers(Machine):
 
 class BoundedScorekeeper(beam.DoFn):
     def __init__(self, plan: Plan) -> None:
-        self._settings = plan.settings
+        self._plan = plan
 
     def process(self, group: tuple[bytes, Iterable[bytes]], census: Census) -> Iterator[Any]:
-        keeper = Scorekeeper(self._settings, *parts_of(group[0]))
-        _take_in(keeper, group[1])
-        for row, tally in keeper.advance(census.as_of // self._settings.window_us + 1):
-            yield stamped((row, tally.totals), from_datetime(row["window_end"]) - 1)
+        keeper = self._plan.first_keeper(*parts_of(group[0]))
+        _take_in(keeper, group[1], census.extent)
+        for row, tally in keeper.finish(census.extent.last(keeper.settings)):
+            end = from_datetime(row["window_end"])
+            yield TaggedOutput(JUDGED, stamped((row, tally.totals), end - 1))
+        yield TaggedOutput(STATE, keeper.to_bytes())

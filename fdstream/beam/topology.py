@@ -6,107 +6,133 @@
 Only sketches reach a key's one learner. The rows themselves spread over its shards.
 """
 
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.transforms.window import GlobalWindows, TimestampCombiner
+from apache_beam.pvalue import AsIter
 
 from fdstream.beam import route
-from fdstream.beam.bounded import BoundedLearner, assemble_save, serve_cell
+from fdstream.beam.bounded import BoundedLearner, serve_cell
 from fdstream.beam.cells import SCORED, LiveCells
-from fdstream.beam.elements import Message, address, runner_of, split
+from fdstream.beam.census import Census
+from fdstream.beam.elements import Message, address, grouped, split
 from fdstream.beam.guard import guard_settings
-from fdstream.beam.joining import JOINED, STATE, BoundedBucket, LiveBuckets, decode_joined
+from fdstream.beam.joining import JOINED, STATE, BoundedBucket, LiveBuckets
 from fdstream.beam.learner import ANSWERS, CHANGES, LiveLearner
 from fdstream.beam.machine import run_machine
+from fdstream.beam.messages import Note, decode_events
 from fdstream.beam.pack import pack
+from fdstream.beam.parcels import Parcel, Scored
 from fdstream.beam.plan import Plan
+from fdstream.beam.repeats import mark_repeats
 from fdstream.beam.route import CELLS, FAR, IDS, NOTES, Routed
+from fdstream.beam.saving import Record, assemble_save
 from fdstream.beam.scorekeepers import JUDGED, BoundedScorekeeper, LiveScorekeepers
 from fdstream.beam.vaults import Vaults
 from fdstream.engine.reading import Reader
 from fdstream.monitor import Tally
+from fdstream.settings import Settings
 from fdstream.summary import Summary
-
-
-@beam.ptransform_fn
-def _group(messages: Any) -> Any:
-    """By default a group is stamped at the end of time, and Prism would drop its rows as late."""
-    if runner_of(messages) == "FnApiRunner":  # it drops nothing, and each step slows a short job
-        return messages | beam.GroupByKey()
-    earliest = TimestampCombiner.OUTPUT_AT_EARLIEST
-    windows = beam.WindowInto(GlobalWindows(), timestamp_combiner=earliest)
-    grouped = messages | "Earliest" >> windows | beam.GroupByKey()
-    return grouped | "Default" >> beam.WindowInto(GlobalWindows())
 
 
 class Topology:
     """Builds the scoring path at once. The metrics and the save are built only if asked for."""
 
     def __init__(self, plan: Plan, rows: Any, labels: Any | None) -> None:
-        self._plan, self._pipeline = plan, rows.pipeline
-        self._censuses: dict[str, Any] = {}
-        self._join_state: Any = None
+        self._plan, self._pipeline, save = plan, rows.pipeline, plan.save
+        self._state: dict[str, Any] = {}
+        """The stages' parts of the save, by their names in `assemble_save`."""
         self._labels: Any = None
-        parcels, self.rejected = self._pack("scores", rows, Reader.of_scores(plan.settings))
+        # With ids on both sides, the join knows what the save has read.
+        self._may_repeat = not plan.live and bool(save and not (plan.settings.id and save.join))
+        self._reader = reader = Reader.of_scores(plan.settings)
+        extent_of = None if plan.live else plan.extent
+        parcels, self.rejected, self._census = pack(rows, "PackScores", reader, False, extent_of)
         if labels is not None:
-            reader = Reader.of_labels(plan.settings)
-            packed, rejected = self._pack("labels", labels, reader)
-            self._labels = packed | "FreshLabels" >> beam.ParDo(route.FreshLabels(plan, reader))
-            self.rejected = (self.rejected, rejected) | "Rejected" >> beam.Flatten()
+            self._read_labels(labels)
 
         routed = Routed()
-        routed.add(parcels, "RouteScores", self._router())
+        routed.add(parcels, "RouteScores", self._router(teaches=not self._may_repeat))
+        if self._may_repeat:
+            scores = parcels | "Events" >> beam.Map(_events_of)
+            scores = scores | "MarkRepeats" >> mark_repeats(plan, reader, counted=True)
+            routed.add(scores, "RouteEvents", route.RouteEvents(plan))
         notes = self._notes(routed, "", for_metrics=False)
         if plan.live:
             guard_settings(parcels, plan)
             self._learned = run_machine(notes, "Learn", LiveLearner(plan))
         else:
-            learn = beam.ParDo(BoundedLearner(plan), self._censuses["scores"])
-            grouped = notes | "GroupLessons" >> _group()
+            learn = beam.ParDo(BoundedLearner(plan), self._census)
             types = {ANSWERS: Message, CHANGES: Message, STATE: Any}
-            self._learned = split(grouped, "Learn", learn, types)
+            self._learned = split(notes | "GroupLessons" >> grouped(), "Learn", learn, types)
         self.changes = self._learned[CHANGES]
         self.scored = self._serve(routed, self._learned[ANSWERS])
 
     def judged(self) -> Any:
         """Each key's and window's row of metrics, with its `Totals`."""
         plan, routed, prefix = self._plan, Routed(), f"{self._plan.name}.Metrics."
-        routed.add(self.scored, f"{prefix}RouteServed", route.RouteServed(plan))
+        if self._may_repeat:
+            routed.add(self._served, f"{prefix}RouteServed", route.RouteEvents(plan, True))
+        else:
+            routed.add(self.scored, f"{prefix}RouteServed", route.RouteServed(plan, True))
         routed.streams[NOTES].append(self.changes)
         notes = self._notes(routed, prefix, for_metrics=True)
         if plan.live:
             return run_machine(notes, f"{prefix}Judge", LiveScorekeepers(plan))[JUDGED]
-        judge = beam.ParDo(BoundedScorekeeper(plan), self._censuses["scores"])
-        return notes | f"{prefix}Group" >> _group() | f"{prefix}Judge" >> judge
+        judge, types = (
+            beam.ParDo(BoundedScorekeeper(plan), self._census),
+            {JUDGED: Any, STATE: bytes},
+        )
+        judged = split(notes | f"{prefix}Group" >> grouped(), f"{prefix}Judge", judge, types)
+        self._state["keepers"] = judged[STATE]
+        return judged[JUDGED]
 
     def save(self) -> Any:
-        """One `Save`, as of the end of bounded input."""
+        """One `Save`, as of the end of bounded input. It has the state of any metrics."""
         prefix, plan = f"{self._plan.name}.Save.", self._plan
-        joins = () if self._join_state is None else beam.pvalue.AsIter(self._join_state)
-
-        def assemble(keys: list[Any], joins: Any, **censuses: Any) -> Any:
-            return assemble_save(keys, plan, joins, censuses)
-
+        records = [
+            events | f"{prefix}Record{name.title()}" >> beam.ParDo(Record(plan, name), self._census)
+            for name, events in (("scores", self._served), ("labels", self._labels))
+            if events is not None
+        ]
+        parts = self._state | {"records": records | f"{prefix}Records" >> beam.Flatten()}
+        sides = {name: AsIter(part) for name, part in parts.items()}
         keys = self._learned[STATE] | f"{prefix}Keys" >> beam.combiners.ToList()
-        return keys | f"{prefix}Assemble" >> beam.Map(assemble, joins, **self._censuses)
+        return keys | f"{prefix}Assemble" >> beam.Map(assemble_save, plan, self._census, **sides)
 
-    def _router(self) -> route.RouteScores:
-        return route.RouteScores(self._plan)
+    @cached_property
+    def _served(self) -> Any:
+        """The events as they were served, with repeats marked."""
+        plan = self._plan
+        served = self.scored | f"{plan.name}.Served" >> beam.Map(_served_events, plan.settings)
+        if self._may_repeat:
+            served |= f"{plan.name}.MarkServed" >> mark_repeats(plan, self._reader, counted=False)
+        return served
+
+    def _router(self, teaches: bool) -> route.RouteScores:
+        return route.RouteScores(self._plan, teaches)
 
     def _serve(self, routed: Routed, answers: Any) -> Any:
         cells = routed.take(CELLS, "Cells", answers)
         if self._plan.live:
             return run_machine(cells, "Serve", LiveCells(self._plan))[SCORED]
-        return cells | "GroupCells" >> _group() | "Serve" >> beam.FlatMap(serve_cell, self._plan)
+        return cells | "GroupCells" >> grouped() | "Serve" >> beam.FlatMap(serve_cell, self._plan)
 
-    def _pack(self, name: str, rows: Any, reader: Reader) -> tuple[Any, Any]:
-        parcels, rejected, self._censuses[name] = pack(rows, f"Pack{name.title()}", reader)
-        return parcels, rejected
+    def _read_labels(self, labels: Any) -> None:
+        plan, reader = self._plan, Reader.of_labels(self._plan.settings)
+        parcels, rejected, _ = pack(labels, "PackLabels", reader)
+        self._labels = parcels | "FreshLabels" >> beam.ParDo(route.FreshLabels(plan, reader))
+        if self._may_repeat:
+            self._labels |= "MarkLabels" >> mark_repeats(plan, reader, counted=True)
+        self.rejected = (self.rejected, rejected) | "Rejected" >> beam.Flatten()
 
     def _notes(self, routed: Routed, prefix: str, for_metrics: bool) -> Any:
         """All the notes for the learners, or for the scorekeepers, with the separate labels'."""
         plan, labelled = self._plan, self._labels
+        if not plan.live:
+            self._resume(routed, prefix, for_metrics)
         if plan.settings.id:
             routed.add(labelled, f"{prefix}RouteIds", route.RouteIds(plan))
             labelled = self._join(routed, prefix, for_metrics)
@@ -118,18 +144,49 @@ class Topology:
             routed.streams[NOTES].append(run_machine(far, f"{prefix}Vault", vaults)[NOTES])
         return routed.take(NOTES, f"{prefix}Notes")
 
-    def _join(self, routed: Routed, prefix: str, for_metrics: bool) -> Any:
+    def _resume(self, routed: Routed, prefix: str, for_metrics: bool) -> None:
+        """Bring in all that the warm start has, whether or not this input has rows for it."""
         plan = self._plan
+        if (start := plan.start) is None:
+            return
+
+        def wake(tag: str, label: str, keys: Iterable[str | int], message: bytes) -> None:
+            if messages := [(address(key), message) for key in keys]:
+                routed.streams[tag].append(self._pipeline | prefix + label >> beam.Create(messages))
+
+        keys = start.keepers if for_metrics else start.timelines
+        wake(NOTES, "EveryKey", keys, Note[Any]().to_bytes())
+        wake(IDS, "EveryBucket", range(plan.layout.id_buckets if plan.settings.id else 0), b"")
+        if start.save.held:
+            once = self._pipeline | f"{prefix}Once" >> beam.Create([for_metrics])
+            held = once | f"{prefix}Held" >> beam.FlatMap(_held, self._census)
+            routed.add(held, f"{prefix}RouteHeld", route.RouteEvents(plan, for_metrics))
+
+    def _join(self, routed: Routed, prefix: str, for_metrics: bool) -> Any:
+        plan, ids = self._plan, routed.take(IDS, f"{prefix}Ids")
         if plan.live:
-            ids, buckets = routed.take(IDS, f"{prefix}Ids"), LiveBuckets(plan, for_metrics)
-            joined = run_machine(ids, f"{prefix}Join", buckets)[JOINED]
-            return joined | f"{prefix}Joined" >> beam.Map(decode_joined)
-        if plan.warm_start and not for_metrics:  # every bucket, lest its saved ids be left behind
-            empty = [(address(bucket), b"") for bucket in range(plan.layout.id_buckets)]
-            routed.streams[IDS].append(self._pipeline | "EveryBucket" >> beam.Create(empty))
-        grouped = routed.take(IDS, f"{prefix}Ids") | f"{prefix}GroupIds" >> _group()
-        join = beam.ParDo(BoundedBucket(plan, for_metrics), self._censuses["scores"])
-        outputs = split(grouped, f"{prefix}Join", join, {JOINED: Any, STATE: bytes})
-        if not for_metrics:
-            self._join_state = outputs[STATE]
+            joined = run_machine(ids, f"{prefix}Join", LiveBuckets(plan, for_metrics))[JOINED]
+            return joined | f"{prefix}Joined" >> beam.Map(decode_events)
+        join = beam.ParDo(BoundedBucket(plan, for_metrics), self._census)
+        buckets = ids | f"{prefix}GroupIds" >> grouped()
+        outputs = split(buckets, f"{prefix}Join", join, {JOINED: Any, STATE: bytes})
+        self._state["metrics_joins" if for_metrics else "joins"] = outputs[STATE]
         return outputs[JOINED]
+
+
+def _events_of(parcel: Parcel) -> Any:
+    return parcel.events
+
+
+def _served_events(scored: Scored, settings: Settings) -> Any:
+    return scored.events(settings)
+
+
+def _held(for_metrics: bool, census: Census) -> Iterator[Any]:
+    """Only those with a probability are yet to be tallied."""
+    if (held := census.extent.held) is None:
+        return
+    if not for_metrics:
+        yield held.but(probabilities=None)
+    elif held.probabilities is not None:
+        yield held

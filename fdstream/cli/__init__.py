@@ -75,8 +75,9 @@ def _refuse_misplaced_secrets(args: argparse.Namespace) -> None:
             if name == "beam_options" or not isinstance(word, str) or not has_secret(word):
                 continue
             if not (takes_topic and word.startswith(KAFKA)):
+                flag = {"input": "INPUT", "output": "-o"}.get(name, f"--{name.replace('_', '-')}")
                 raise InputError(
-                    f"cannot use {word} as the {name.replace('_', ' ')}: only a live job's Kafka "
-                    f"topic takes options or a password, and it is written {KAFKA_FORM}"
+                    f"{flag}: cannot use {word}, as only a live job's Kafka topic takes options "
+                    f"or a password, and it is written {KAFKA_FORM}"
                 )
             KafkaAddress.parse(word)

@@ -11,7 +11,6 @@ import numpy as np
 
 from fdstream.cli.job import Job
 from fdstream.cli.progress import Progress
-from fdstream.cli.summary import Outcome, print_summary
 from fdstream.cli.writing import Aside, beside, write_calibrated
 from fdstream.engine.fixed import ModelOfKey, fixed_reader, serve_fixed
 from fdstream.engine.results import Results, all_rejected
@@ -21,6 +20,7 @@ from fdstream.io.ahead import one_ahead
 from fdstream.io.files import FileOptions, Files
 from fdstream.io.output import Output, open_output
 from fdstream.io.published import LATEST, read_latest, read_model
+from fdstream.local.summary import Outcome, print_summary
 from fdstream.model import Model
 
 

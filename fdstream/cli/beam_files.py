@@ -16,20 +16,20 @@ import apache_beam as beam
 from fdstream.beam.files import ReadFiles, write_rejected
 from fdstream.beam.rewriting import CalibrateFiles, Rewriting, Written
 from fdstream.cli import on_beam
-from fdstream.cli.inputs import open_input
+from fdstream.cli.inputs import identified, input_times, open_input
 from fdstream.cli.job import Job
-from fdstream.cli.keeping import save_last_model
-from fdstream.cli.summary import Outcome, print_summary
+from fdstream.cli.keeping import behind_latest, rerun_notes, save_last_model
 from fdstream.cli.writing import MetricsFile, beside, remove_if_default
-from fdstream.engine import rules
 from fdstream.engine.reading import Reader
 from fdstream.engine.results import all_rejected
 from fdstream.engine.save import Save
 from fdstream.errors import InputError
 from fdstream.io import storage
+from fdstream.io.digests import Identified
 from fdstream.io.files import FileOptions
 from fdstream.io.output import Output
-from fdstream.io.saves import write_save
+from fdstream.local.state import State
+from fdstream.local.summary import Outcome, print_summary
 from fdstream.model import Model
 from fdstream.settings import Settings
 
@@ -39,23 +39,31 @@ def run_files(job: Job, settings: Settings, options: FileOptions, args: argparse
     settings, output = reader.settings, Output(job.output, files, options, reader.settings)
     _ = output.types  # once here, rather than on every worker
     pipeline = on_beam.new_pipeline(args.runner, args.beam_options)
-    labels = label_files = None
-    if job.labels:
-        label_files, of_labels = open_input(job, Reader.of_labels(settings), options)
-        settings = replace(settings, time_format=of_labels.settings.time_format)
-        columns = of_labels.with_probabilities(label_files.has("probability")).columns
-        labels = pipeline | "ReadLabels" >> ReadFiles(label_files, columns)
-    rows = pipeline | "ReadScores" >> ReadFiles(files, reader.columns)
-
     with ExitStack() as stack:
+        times = input_times(files, reader)
+        state = State(job.state, settings, stack, job.warm_start, job.rerun, times)
+        known, known_labels = identified(job, files, reader, state.save), Identified()
+        labels = label_files = None
+        if job.labels:
+            label_files, of_labels = open_input(job, Reader.of_labels(settings), options)
+            known_labels = identified(job, label_files, of_labels, state.save)
+            settings = replace(settings, time_format=of_labels.settings.time_format)
+            columns = of_labels.with_probabilities(label_files.has("probability")).columns
+            labels = pipeline | "ReadLabels" >> ReadFiles(
+                label_files, columns, known_labels.repeated
+            )
+        rows = pipeline | "ReadScores" >> ReadFiles(files, reader.columns, known.repeated)
+
         back = _Returns(output, stack)
         drafts = (
             [output.draft() for _ in range(len(files.parts) or 1)] if output.is_directory else []
         )
         for draft in drafts:
             stack.callback(storage.delete, draft)
-        transform = partial(CalibrateFiles, Rewriting(files, output, drafts or [output.path]))
-        out = on_beam.calibrate(rows, labels, job, settings, args, transform)
+        paths, saves = drafts or [output.path], bool(job.state)
+        rewriting = Rewriting(files, output, paths, known, saves, state.input_start)
+        transform = partial(CalibrateFiles, rewriting)
+        out = on_beam.calibrate(rows, labels, job, settings, args, state, transform)
         aside = job.rejected or beside(output, "rejected")
         bad_rows = out.rejected | "BadRows" >> beam.Filter(lambda bad: bad["input"] == "scores")
         write_rejected(bad_rows, "WriteRejected", files, aside)
@@ -89,7 +97,14 @@ def run_files(job: Job, settings: Settings, options: FileOptions, args: argparse
             outcome.notes.append(f"Rejected rows are in {aside}")
         else:
             remove_if_default(aside)
-        _keep(job, back, outcome)
+        if data := back.take("Save"):
+            digests = known.whole(outcome.reasons.total())
+            digests += known_labels.whole(counts["labels_rejected"])
+            state.write(Save.from_bytes(data).with_files(digests))
+        data = back.take("Model")
+        outcome.notes += behind_latest(job, counts["models_behind_latest"])
+        outcome.notes += rerun_notes(job, state)
+        outcome.notes += save_last_model(job, Model.from_bytes(data) if data else None)
     print_summary(outcome, settings, job.uses_stdout)
 
 
@@ -98,8 +113,9 @@ class _Returns:
 
     def __init__(self, output: Output, stack: ExitStack) -> None:
         folder = output.path if output.is_directory else os.path.dirname(output.path)
-        folder = tempfile.gettempdir() if output.path == "-" else folder or "."
-        self._prefix = storage.join(folder, f".fdstream-{secrets.token_hex(8)}.")
+        if output.path == "-":  # a folder that only this user can read
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="fdstream-"))
+        self._prefix = storage.join(folder or ".", f".fdstream-{secrets.token_hex(8)}.")
         self._stack = stack
 
     def send(self, name: str, value: Any, encode: Callable[[Any], bytes]) -> None:
@@ -124,13 +140,6 @@ def _outcome(counts: Counter[str], back: _Returns) -> Outcome:
         )
     written = Written.from_bytes(data)
     return Outcome(counts + written.statuses, written.reasons, written.totals)
-
-
-def _keep(job: Job, back: _Returns, outcome: Outcome) -> None:
-    if job.state and (data := back.take("Save")) and Save.from_bytes(data).as_of != rules.NEVER:
-        write_save(job.state, Save.from_bytes(data))
-    data = back.take("Model")
-    outcome.notes += save_last_model(job, Model.from_bytes(data) if data else None)
 
 
 def _write_metrics(rows: Iterable[dict[str, Any]], path: str) -> None:

@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -13,12 +14,13 @@ from fdstream.cli import on_beam
 from fdstream.cli.following import is_broker
 from fdstream.cli.job import Job
 from fdstream.cli.live import check_live_inputs
-from fdstream.cli.summary import Outcome, print_summary
 from fdstream.engine.reading import Reader
 from fdstream.errors import InputError
 from fdstream.io.jsonl import encode
 from fdstream.io.live import is_live
 from fdstream.io.options import FileOptions
+from fdstream.local.state import State
+from fdstream.local.summary import Outcome, print_summary
 from fdstream.settings import Settings
 
 # On Flink the watermark overtakes an open bundle. Short bundles and a lag of many of them keep
@@ -53,14 +55,15 @@ def run_live(job: Job, settings: Settings, options: FileOptions, args: argparse.
     malformed = []
 
     def read(uri: str, reader: Reader) -> Any:
-        name, timed = reader.input.title(), reader if reader.settings.timestamp else None
-        messages = pipeline | f"Read{name}" >> ReadMessages(uri, service, timed, options)
+        name = reader.input.title()
+        messages = pipeline | f"Read{name}" >> ReadMessages(uri, service, reader, options)
         malformed.append(messages.malformed | f"Malformed{name}" >> beam.Map(_letter, reader))
         return messages.rows
 
     scores = read(job.input[0], Reader.of_scores(settings))
     labels = read(job.labels[0], Reader.of_labels(settings)) if job.labels else None
-    out = on_beam.calibrate(scores, labels, job, settings, args)
+    state = State(None, settings, ExitStack(), job.warm_start)
+    out = on_beam.calibrate(scores, labels, job, settings, args, state)
     _ = out.scores | "WriteScores" >> WriteMessages(job.output, service)
     if job.metrics:
         _ = out.metrics | "WriteMetrics" >> WriteMessages(job.metrics, service)

@@ -10,6 +10,7 @@ from fdstream.cli.job import Job
 from fdstream.cli.spool import spooled
 from fdstream.errors import InputError
 from fdstream.io import storage
+from fdstream.io.addresses import KAFKA, PUBSUB, WATCH
 from fdstream.io.options import FileOptions
 from fdstream.settings import Layout, Settings
 
@@ -57,6 +58,7 @@ def run(args: argparse.Namespace) -> None:
     on_cluster = _is_on_cluster(args)
     check_job(job, options, live, on_cluster)
     _check(job, settings, live)
+    settings = replace(settings, late_files=_takes_late_files(job, live, args.runner))
     if live and job.models and not on_cluster and not storage.is_url(job.models):
         os.makedirs(job.models, exist_ok=True)  # so that a service finds it before the first model
     with nullcontext(job) if flows else spooled(job, options) as job:
@@ -68,6 +70,12 @@ def _is_on_cluster(args: argparse.Namespace) -> bool:
     if args.runner is None or args.runner.split(".")[-1] in _LOCAL_RUNNERS:
         return False
     return not any(option.endswith("LOOPBACK") for option in args.beam_options)
+
+
+def _takes_late_files(job: Job, live: bool, runner: str | None) -> bool:
+    if (live and runner) or job.input[0].startswith((KAFKA, PUBSUB)):
+        return False
+    return bool(job.state or job.warm_start or job.input[0].startswith(WATCH))
 
 
 def _run(
@@ -109,6 +117,8 @@ def _check(job: Job, settings: Settings, live: bool) -> None:
     """Refuse now what would otherwise fail after a long run."""
     if not live and settings.timestamp is None:
         raise InputError("files have no event time of their own, so --timestamp must be a column")
+    if job.rerun and (live or not job.state or job.warm_start):
+        raise InputError("--rerun needs --state and files, and cannot go with --warm-start")
     if job.save_model and settings.key:
         raise InputError("--key gives a model for each key, so use --models, not --save-model")
     if job.report:

@@ -27,6 +27,9 @@ class Job:
     warm_start: str | None = setting(
         None, "continue from this save instead, or from the latest in this folder", "PATH"
     )
+    rerun: bool = setting(
+        False, "go back to the last save in --state before this input, and learn the input anew"
+    )
     save_every: str = setting("1m", "how often to save, in real time", "DURATION")
     quiet: bool = setting(False, "show no progress bar")
 

@@ -1,36 +1,44 @@
 """`fdstream calibrate` on a live source, in this process."""
 
 import json
+import logging
 import os
 import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
-from fdstream.cli.following import Followed
-from fdstream.cli.inputs import open_input
+from fdstream.cli.following import Batch, Followed
+from fdstream.cli.inputs import identified, open_input
 from fdstream.cli.job import Job
 from fdstream.cli.keeping import Keeper
-from fdstream.cli.summary import Outcome, print_summary
 from fdstream.engine import rules
+from fdstream.engine.fingerprints import LABELS, SCORES
 from fdstream.engine.live import WaitingRoom
 from fdstream.engine.process import Engine
 from fdstream.engine.reading import Reader
-from fdstream.engine.save import Overlap, Save, read_to
+from fdstream.engine.repeats import Repeats
+from fdstream.engine.save import Save, fingerprints_of
+from fdstream.engine.wrong_times import TOLERANCE
 from fdstream.errors import InputError
 from fdstream.events import Events
+from fdstream.io.addresses import WATCH
+from fdstream.io.broker_sink import BrokerSink
 from fdstream.io.jsonl import encode
 from fdstream.io.live import Sink, is_live, open_sink
-from fdstream.io.messages import Row
+from fdstream.io.messages import Row, wall_clock
 from fdstream.io.options import FileOptions
 from fdstream.io.pipe import LineSink
+from fdstream.local.summary import Outcome, print_summary
 from fdstream.settings import Settings
 
 # How long a poll may block. It bounds how late a label, a watermark or Ctrl-C is noticed.
 _POLL_SECONDS = 0.01
 _COMMIT_SECONDS = 1.0
+
+_LOG = logging.getLogger(__name__)
 
 
 def check_live_inputs(job: Job) -> None:
@@ -59,8 +67,8 @@ class _LiveJob:
         self, job: Job, settings: Settings, options: FileOptions, stack: ExitStack
     ) -> None:
         self._job, self._settings, self._stack = job, settings, stack
-        self._keeper = Keeper(job, live=True)
-        save = self._keeper.save
+        self._keeper = Keeper(job, settings, stack)
+        save = self._keeper.state.save
         self._sinks: list[Sink] = []
         self._output = self._open(job.output)
         self._dead_letters = self._open(job.rejected)
@@ -78,9 +86,17 @@ class _LiveJob:
             self._room.add(
                 json.loads(waiting["rows"])["rows"], Events.from_fields(waiting["events"])
             )
-        self._read_to: dict[str, int] = {}
+        self._read = fingerprints_of(save, settings)
+        watches = any(uri.startswith(WATCH) for uri in (*job.input, *(job.labels or ())))
+        self._records = bool(job.state) or watches
+        self._digests: tuple[str, ...] = ()
         self._scores = self._follow(job.input[0], Reader.of_scores(settings), options)
+        if save and (held := save.held_events):
+            if held.probabilities is not None:
+                self._engine.tally(held)
+            self._learn(self._scores.take_held(held.but(probabilities=None)))
         self._labels = None
+        self._goes_without_labels = False
         if job.labels and is_live(job.labels[0]):
             self._labels = self._follow(job.labels[0], Reader.of_labels(settings), options)
         elif job.labels:
@@ -90,61 +106,99 @@ class _LiveJob:
     @property
     def ended(self) -> bool:
         labels = self._labels
-        waits = labels is not None and not labels.ended and not labels.caught_up
+        waits = labels is not None and not (labels.ended or labels.caught_up or _is_quiet(labels))
         return self._scores.ended and not waits
 
     def step(self) -> None:
         scores, labels = self._scores, self._labels
         if labels is not None and not labels.ended and not _is_ahead(labels, scores):
-            _, events, dead = labels.poll(_POLL_SECONDS if scores.ended else 0)
-            self._engine.counts["labels_rejected"] += len(dead)
-            self._bury(dead)
-            if events is not None:
-                self._engine.add_labels(labels.fresh(events))
+            self._take_labels(labels.poll(_POLL_SECONDS if scores.ended else 0, self._read))
         holds_back = labels is not None and self._settings.wait and _is_ahead(scores, labels)
         if not scores.ended and not holds_back:
-            busy = labels is not None and not labels.caught_up
-            rows, events, dead = scores.poll(0 if busy else _POLL_SECONDS)
-            self.outcome.reasons.update(letter["reason"] for letter in dead)
-            self._bury(dead)
-            if events is not None:
-                self._engine.add_scores(scores.fresh(events))
-                self._room.add(rows, events)
+            busy = labels is not None and not labels.caught_up and not _is_quiet(labels)
+            self._take_scores(scores.poll(0 if busy else _POLL_SECONDS, self._read))
         # With no lag allowed, a row's own time says that its window has begun.
         on_own_word = not scores.is_broker and labels is None and not self._settings.lag_us
-        self._serve(everything=on_own_word or not self._settings.wait, look_ahead=on_own_word)
+        beyond = rules.NEVER if on_own_word or not self._settings.wait else scores.believed_to
+        self._serve(self._clock(), beyond, look_ahead=on_own_word)
         self._keep()
 
     def finish(self) -> None:
         """A job that was stopped, and has a state, leaves its waiting rows to its next run."""
+        engine, scores = self._engine, self._scores
         pausing = bool(self._job.state) and not self.ended
-        if self.ended:
-            self._serve(clock=self._scores.watermark)
+        if self._labels is not None:
+            self._take_labels(self._labels.drain())
+        self._take_scores(scores.drain())
         if not pausing:
-            self._serve(everything=True)
+            self._learn(scores.end())
+            clock = scores.watermark if self.ended else self._clock()
+            self._serve(clock, rules.NEVER, look_ahead=self.ended)
+            engine.finish_metrics()
         if self._job.state:
-            self._keeper.write(self._take_save())
+            self._keeper.write(self._take_save(final=not pausing))
         self._commit()
         if not pausing:
-            self._engine.finish()
-        join = self._engine.join
-        self._engine.counts["labels_waiting"] = join.pending_labels if join else 0
+            engine.finish()
+        engine.counts["labels_waiting"] = engine.join.pending_labels if engine.join else 0
+        engine.counts["rows_unconfirmed"] = len(scores.unconfirmed or ())
         if len(self._room):
             self.outcome.notes.append(f"{len(self._room):,} rows wait in the saved state")
+        if count := sum(sink.too_large for sink in self._sinks if isinstance(sink, BrokerSink)):
+            self.outcome.notes.append(f"{count:,} rows were too large to write, and are in the log")
         self.outcome.notes += self._keeper.finish()
 
-    def _serve(self, clock: int | None = None, **how: bool) -> None:
-        if rows := self._room.release(self._clock() if clock is None else clock, **how):
+    def _take_scores(self, batch: Batch) -> None:
+        self.outcome.reasons.update(letter["reason"] for letter in batch.dead)
+        self._bury(batch.dead)
+        self._learn(batch.confirmed)
+        if batch.events is not None:
+            self._record(batch.events, SCORES)
+            self._room.add(batch.rows, batch.events)
+
+    def _learn(self, events: Events | None) -> None:
+        if events:
+            self._engine.add_scores(events)
+
+    def _take_labels(self, batch: Batch) -> None:
+        self._engine.counts["labels_rejected"] += len(batch.dead)
+        self._bury(batch.dead)
+        if batch.events is not None:
+            self._record(batch.events, LABELS)
+            self._engine.add_labels(batch.events)
+
+    def _record(self, events: Events, source: str) -> None:
+        if self._records:
+            self._read.expire(self._engine.kept_from)
+            self._read.add(events, source)
+
+    def _serve(self, clock: int, beyond: int, look_ahead: bool) -> None:
+        look_ahead &= self._scores.watermark != rules.NEVER
+        if rows := self._room.release(clock, beyond, look_ahead, self._scores.unconfirmed):
             self._output.write(rows)
 
     def _clock(self) -> int:
         watermark, labels = self._scores.watermark, self._labels
-        if labels is not None and not labels.ended:
-            # A broker says when it has nothing more. A pipe or a folder may only be slow.
-            patient = self._settings.wait or labels.is_broker
-            if not (labels.idle if patient else labels.caught_up):
-                watermark = min(watermark, labels.watermark)
+        if labels is not None and labels.watermark < watermark and self._waits_for(labels):
+            watermark = labels.watermark
         return max(watermark - self._settings.lag_us, rules.NEVER)
+
+    def _waits_for(self, labels: Followed) -> bool:
+        # An idle broker has nothing more for now, but may yet have for a replay's old times. A
+        # pipe or a folder may only be slow.
+        is_current = self._scores.watermark > wall_clock() - TOLERANCE
+        patient = self._settings.wait or labels.is_broker
+        if labels.ended or (labels.idle and is_current if patient else labels.caught_up):
+            return False
+        if _is_quiet(labels) and not self._goes_without_labels:
+            self._engine.counts["label_source_pauses"] += 1
+            if self._engine.counts["label_source_pauses"] == 1:
+                _LOG.warning(
+                    "no label has come for %d s, so scores go on with the last model",
+                    rules.LABEL_WAIT_SECONDS,
+                )
+        self._goes_without_labels = _is_quiet(labels)
+        return not self._goes_without_labels
 
     def _keep(self) -> None:
         if self._job.state:
@@ -153,19 +207,22 @@ class _LiveJob:
         elif not len(self._room) and time.monotonic() > self._committed + _COMMIT_SECONDS:
             self._commit()
 
-    def _take_save(self) -> Save:
+    def _take_save(self, final: bool = False) -> Save:
         for sink in self._sinks:
             sink.flush()  # or a crash could lose rows that the save's offsets have passed
-        followed = {"scores": self._scores} | ({"labels": self._labels} if self._labels else {})
+        followed = {SCORES: self._scores} | ({LABELS: self._labels} if self._labels else {})
         live = {name: stream.to_fields() for name, stream in followed.items()}
-        for name, stream in followed.items():
-            self._read_to[name] = max(stream.watermark - self._settings.lag_us, rules.NEVER)
         if waiting := self._room.contents():
             live["waiting"] = {
                 "rows": encode({"rows": waiting[0]}),
                 "events": waiting[1].to_fields(),
             }
-        return self._engine.save(read_to(self._keeper.save, self._read_to), live=live)
+        held = [self._scores.unconfirmed] if self._scores.unconfirmed else []
+        return (
+            self._engine.save(final, live=live)
+            .having_read(self._read, held)
+            .with_files(self._digests)
+        )
 
     def _commit(self) -> None:
         for sink in self._sinks:
@@ -174,7 +231,7 @@ class _LiveJob:
             stream.source.commit()
         self._committed = time.monotonic()
 
-    def _bury(self, letters: list[Row]) -> None:
+    def _bury(self, letters: Sequence[Row]) -> None:
         if letters:
             self._dead_letters.write(letters)
 
@@ -184,31 +241,40 @@ class _LiveJob:
         return sink
 
     def _follow(self, uri: str, reader: Reader, options: FileOptions) -> Followed:
-        followed = Followed(uri, reader, options, self._keeper.save)
+        followed = Followed(uri, reader, options, self._keeper.state.save, self._engine.counts)
         self._stack.callback(followed.source.close)
         return followed
 
     def _read_label_files(self, options: FileOptions) -> None:
         files, reader = open_input(self._job, Reader.of_labels(self._settings), options)
-        overlap = Overlap(self._keeper.save, "labels")
-        for batch in files.batches(reader.columns):
+        save, counts = self._keeper.state.save, self._engine.counts
+        known, repeats = identified(self._job, files, reader, save), Repeats(save, reader)
+        labels = []
+        for batch, repeated in known.batches(files, reader.columns):
             parsed = reader.read(batch)
-            self._engine.counts["labels_rejected"] += len(parsed.rejected)
-            self._bury(
-                [
-                    reader.dead_letter(why, row=batch[at : at + 1].to_pylist()[0])
-                    for at, why in parsed.rejected
-                ]
-            )
-            times = reader.arrival(parsed.events)
-            self._engine.add_labels(overlap.fresh(parsed.events, times))
-            latest = self._read_to.get("labels", rules.NEVER)
-            self._read_to["labels"] = int(times.max(initial=latest))
+            dead = [
+                reader.dead_letter(why, row=batch[at : at + 1].to_pylist()[0])
+                for at, why in parsed.rejected
+            ]
+            self._take_labels(Batch(dead=dead))
+            if repeated:
+                counts["labels_already_read"] += len(parsed.events)
+            else:
+                repeats.observe(parsed.events)
+                labels.append(parsed.events)
+        for events in labels:
+            self._take_labels(Batch(events=repeats.mark(events, counts)))
+        self._digests = known.whole(counts["labels_rejected"])
+
+
+def _is_quiet(labels: Followed) -> bool:
+    return labels.quiet_seconds >= rules.LABEL_WAIT_SECONDS
 
 
 def _is_ahead(one: Followed, other: Followed) -> bool:
     """While catching up, the stream that is behind reads alone, so that little has to be held."""
-    return not other.ended and not other.caught_up and one.watermark > other.watermark > rules.NEVER
+    is_busy = not (other.ended or other.caught_up or _is_quiet(other))
+    return is_busy and one.watermark > other.watermark > rules.NEVER
 
 
 @contextmanager

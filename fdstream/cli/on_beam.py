@@ -23,9 +23,9 @@ from fdstream.beam.elements import NAMESPACE
 from fdstream.beam.shipping import write_wheel
 from fdstream.cli.flags import from_flags
 from fdstream.cli.job import Job
-from fdstream.cli.keeping import starting_point
 from fdstream.errors import InputError
 from fdstream.io.options import FileOptions
+from fdstream.local.state import State
 from fdstream.settings import Layout, Settings
 
 _IN_PROCESS = {"FnApiRunner": "apache_beam.runners.portability.fn_api_runner.FnApiRunner"}
@@ -77,15 +77,14 @@ def calibrate(
     job: Job,
     settings: Settings,
     args: argparse.Namespace,
+    state: State,
     transform: Callable[..., Calibrate] = Calibrate,
 ) -> Calibrated:
     given = {entry.name: getattr(settings, entry.name) for entry in fields(settings)}
     layout = vars(from_flags(args, Layout))
-    out: Calibrated = rows | transform(
-        labels=labels, warm_start=starting_point(job), **layout, **given
-    )
+    out: Calibrated = rows | transform(labels=labels, warm_start=state.path, **layout, **given)
     if job.models:
-        _ = out.models | PublishModels(job.models)
+        _ = out.models | PublishModels(job.models, undo=state.goes_back)
     return out
 
 

@@ -39,7 +39,7 @@ class _Target:
         return [storage.join(self.path, name) for name in self.names] or [self.path]
 
     def __str__(self) -> str:
-        where = f"the file on {self.stream}" if self.path == "-" else storage.printable(self.path)
+        where = f"the file on {self.stream}" if self.path == "-" else self.path
         return f"{where} ({self.flag})"
 
 
@@ -104,7 +104,7 @@ def _plain(flag: str, path: str, names: Sequence[str] = (), trial: bool = True) 
 
 def _page(flag: str, path: str) -> _Target:
     if storage.is_url(path):
-        raise InputError(f"{flag}: a report is a local file; got {storage.printable(path)}")
+        raise InputError(f"{flag}: a report is a local file; got {path}")
     return _plain(flag, path)
 
 
@@ -125,14 +125,13 @@ def _appended(flag: str, uri: str) -> _Target:
     if uri.startswith(KAFKA):
         KafkaAddress.parse(uri)
     elif uri.startswith(PUBSUB):
-        pubsub_path(storage.printable(uri), "topics")
+        pubsub_path(uri, "topics")
     elif is_appendable(uri):
         if os.path.isdir(uri) or not os.access(uri, os.R_OK | os.W_OK):
             storage.check_writable(uri, folder=False)
     elif uri != "-":
         raise InputError(
-            f"a live run writes to -, a local .jsonl file, {KAFKA}... or {PUBSUB}...; "
-            f"got {storage.printable(uri)}"
+            f"a live run writes to -, a local .jsonl file, {KAFKA}... or {PUBSUB}...; got {uri}"
         )
     return _Target(flag, uri)
 

@@ -10,36 +10,39 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from fdstream.arrays import Ints
 from fdstream.engine import rules
+from fdstream.engine.extent import Extent
 from fdstream.engine.groups import by_window
 from fdstream.engine.process import Engine
 from fdstream.engine.reading import Reader
+from fdstream.engine.repeats import Repeats
 from fdstream.engine.results import Results
-from fdstream.engine.save import Overlap, Save, read_to
+from fdstream.engine.save import Save, fingerprints_of, kept_from
 from fdstream.engine.serving import Served
 from fdstream.engine.sorter import Columns, Cursor, Sorter
+from fdstream.engine.time_histogram import TimeHistogram
 from fdstream.events import Events, Names
+from fdstream.rows import Parsed
+
+_MOST_HISTOGRAMS = 256
 
 
 class _Stream:
     """One input's valid rows, sorted by time."""
 
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, reader: Reader, save: Save | None, file: IO[bytes]) -> None:
+        self.reader, self.repeats = reader, Repeats(save, reader)
         self.rows = 0
         self.valid = 0
-        self.latest = rules.NEVER
-        """The time of the last row replayed."""
         self.sorter = Sorter("arrival", file)
         self._codes: dict[str, dict[str, int]] = {"keys": {}, "segments": {}}
         self._names: dict[str, list[str]] = {}
 
-    def add(self, reader: Reader, batch: pa.RecordBatch) -> list[tuple[int, str]]:
-        """Gives the rejected rows."""
-        parsed = reader.read(batch)
-        events, columns = parsed.events, parsed.events.columns()
+    def add(self, batch: pa.RecordBatch, parsed: Parsed) -> None:
+        reader, events, columns = self.reader, parsed.events, parsed.events.columns()
         for name in self._codes.keys() & columns.keys():
             columns[name] = columns[name].recoded(self._codes[name])
+        rules.check_keys(len(self._codes["keys"]), reader.settings)
         if reader.is_labels:
             columns["arrival"] = reader.arrival(events)
         else:
@@ -47,7 +50,6 @@ class _Stream:
             columns["arrival"], columns["position"] = columns.pop("time"), kept + self.rows
         self.sorter.add(columns)
         self.rows, self.valid = self.rows + len(batch), self.valid + len(events)
-        return parsed.rejected
 
     def events(self, columns: Columns) -> Events:
         self._names = self._names or {name: list(codes) for name, codes in self._codes.items()}
@@ -63,14 +65,28 @@ class Backfill:
     """Call `add_scores` and `add_labels` for each batch, then `run`, then read `results`.
 
     Args:
+        earlier: the save that the engine began from.
         scratch: opens a file to sort in.
+        saves: whether to make a save, which is `save` after the run.
     """
 
-    def __init__(self, engine: Engine, save: Save | None, scratch: Callable[[], IO[bytes]]) -> None:
-        self._engine, self._earlier = engine, save
-        self._scores, self._labels = _Stream(scratch()), _Stream(scratch())
-        self._overlaps = {stream: Overlap(save, stream) for stream in ("scores", "labels")}
+    def __init__(
+        self,
+        engine: Engine,
+        reader: Reader,
+        earlier: Save | None,
+        scratch: Callable[[], IO[bytes]],
+        saves: bool,
+    ) -> None:
+        self._engine, self._earlier, self._scratch, self._saves = engine, earlier, scratch, saves
+        self._scores = _Stream(reader, earlier, scratch())
+        self._labels: _Stream | None = None
+        self._times: list[TimeHistogram] = []
+        self._repeated: list[int] = []
+        """The first position, then the end, of each stretch of rows from a file read before."""
+        self._read = fingerprints_of(earlier, engine.settings)
         self.results = Results(scratch())
+        self.save: Save | None = None
 
     @property
     def rows(self) -> int:
@@ -80,57 +96,112 @@ class Backfill:
     def valid_rows(self) -> int:
         return self._scores.valid
 
-    def add_scores(self, reader: Reader, batch: pa.RecordBatch) -> None:
-        offset = self._scores.rows
-        self.results.add_rejected(self._scores.add(reader, batch), offset)
+    def add_scores(self, batch: pa.RecordBatch, repeated: bool = False) -> None:
+        """`repeated` says that the batch's file has been read before."""
+        parsed = self._scores.reader.read(batch)
+        self.results.add_rejected(parsed.rejected, self.rows)
+        self._times.append(TimeHistogram.of(parsed.events.time, self._engine.settings.window_us))
+        if len(self._times) >= _MOST_HISTOGRAMS:
+            self._times = [TimeHistogram.merged(self._times)]
+        if repeated:
+            self._repeated += [self.rows, self.rows + len(batch)]
+            self._engine.counts["rows_already_read"] += len(parsed.events)
+        else:
+            self._scores.repeats.observe(parsed.events)
+        self._scores.add(batch, parsed)
 
-    def add_labels(self, reader: Reader, batch: pa.RecordBatch) -> list[tuple[int, str]]:
+    def add_labels(
+        self, reader: Reader, batch: pa.RecordBatch, repeated: bool = False
+    ) -> list[tuple[int, str]]:
         """Gives the position in the batch, and the reason, of each rejected label."""
-        return self._labels.add(reader, batch)
+        self._labels = self._labels or _Stream(reader, self._earlier, self._scratch())
+        parsed = reader.read(batch)
+        if repeated:
+            self._engine.counts["labels_already_read"] += len(parsed.events)
+        else:
+            self._labels.repeats.observe(parsed.events)
+            self._labels.add(batch, parsed)
+        return parsed.rejected
 
-    def run(self, progress: Callable[[int, Callable[[], Save]], None] | None = None) -> None:
+    def run(self, progress: Callable[[int, Callable[[], Save] | None], None] | None = None) -> None:
         """Replay the rows. As each window starts, `progress` gets the rows done and can save."""
         engine, settings, done = self._engine, self._engine.settings, 0
-        labels = Cursor(iter(self._labels.sorter), "arrival")
-        total = self._scores.valid
+        extent = self._extent()
+        last, held = extent.last(settings), self._take_held(extent)
+        labels = Cursor(iter(self._labels.sorter if self._labels else ()), "arrival")
+        has_ended = False
         for columns in self._scores.sorter:
-            events = self._scores.events(columns)
+            events = self._marked(columns, extent)
             served = Served.expired(len(events))
             for window, rows, part in by_window(events, settings.window_us):
-                start = rules.start(settings, window)
-                absurd = rules.are_strays(total - done, total) and rules.is_absurd(
-                    start, engine.clock
-                )
-                if start > engine.clock and not absurd:
+                if window > last and not has_ended:
+                    self._end(extent, labels, held, goes_on=True)
+                    has_ended = True
+                if (start := rules.start(settings, window)) > engine.clock:
                     self._add_labels_before(labels, start)
                     engine.advance(start)
                     if progress:
-                        progress(done, self._partial_save)
-                engine.add_scores(self._fresh("scores", part, part.time))
-                served.put(rows, engine.serve(part, look_ahead=absurd))
+                        progress(done, None if has_ended else self._partial_save)
+                engine.add_scores(part)
+                served.put(rows, results := engine.serve(part))
                 done += len(part)
-                if not absurd:
-                    self._scores.latest = int(part.time[-1])
+                if has_ended and self._saves:
+                    held.append(part.but(probabilities=results.probabilities))
             engine.count(events, served)
             self.results.add(columns["position"], served)
-        self._add_labels_before(labels, rules.FOREVER)
-        engine.advance(self._scores.latest)
+        if not has_ended:
+            self._end(extent, labels, held, goes_on=False)
+        if self.save is not None:
+            self.save = self.save.having_read(self._read, held)
 
-    def final_save(self) -> Save:
-        latest = {"scores": self._scores.latest, "labels": self._labels.latest}
-        return self._engine.save(read_to(self._earlier, latest))
+    def _extent(self) -> Extent:
+        earlier, settings = self._earlier, self._engine.settings
+        times = TimeHistogram.merged(self._times)
+        if earlier is not None:
+            earlier.check_can_serve(times, settings)
+        held = earlier.held_events if earlier else None
+        extent = Extent.of(times, settings, self._engine.clock, held, self._saves)
+        self._engine.counts.update(extent.counts)
+        self._read.expire(rules.kept_from(settings, extent.as_of, kept_from(earlier)))
+        return extent
+
+    def _take_held(self, extent: Extent) -> list[Events]:
+        """Learn the rows that the earlier save held, and give those that are still past the end."""
+        confirmed, unconfirmed = extent.split(extent.held, self._engine.settings)
+        if confirmed is not None:
+            self._engine.add_held(confirmed)
+        return [unconfirmed] if unconfirmed else []
+
+    def _marked(self, columns: Columns, extent: Extent) -> Events:
+        events, counts = self._scores.events(columns), self._engine.counts
+        if self._repeated:
+            stretch = np.searchsorted(self._repeated, columns["position"], side="right")
+            events = events.uncount(stretch % 2 == 1)
+        events = self._scores.repeats.mark(events, counts)
+        if self._saves:
+            self._read.add(events, "scores")
+        return extent.mark_early(events, self._engine.settings)
+
+    def _end(self, extent: Extent, labels: Cursor, held: list[Events], goes_on: bool) -> None:
+        """Stop at the last window that is believed. Later rows are served, and change no output."""
+        engine = self._engine
+        self._add_labels_before(labels, rules.FOREVER)
+        engine.advance(extent.as_of)
+        engine.finish_metrics()
+        self.save = engine.save(final=True, began=extent.began) if self._saves else None
+        engine.finish(goes_on)
+        for events in held if goes_on else ():
+            engine.add_scores(events.but(probabilities=None))
 
     def _partial_save(self) -> Save:
-        reached = dict.fromkeys(("scores", "labels"), self._engine.clock)
-        return self._engine.save(read_to(self._earlier, reached), partial=True)
+        engine = self._engine
+        reached = dict.fromkeys(("scores", "labels"), engine.clock - 1)
+        return engine.save(read_to=reached, partial=True)
 
     def _add_labels_before(self, labels: Cursor, time: int) -> None:
         for columns in labels.before(time):
-            events = self._labels.events(columns)
-            self._labels.latest = int(columns["arrival"][-1])
-            self._engine.add_labels(self._fresh("labels", events, columns["arrival"]))
-
-    def _fresh(self, stream: str, events: Events, times: Ints) -> Events:
-        fresh = self._overlaps[stream].fresh(events, times)
-        self._engine.counts["rows_already_saved"] += len(events) - len(fresh)
-        return fresh
+            assert self._labels is not None
+            events = self._labels.repeats.mark(self._labels.events(columns), self._engine.counts)
+            if self._saves:
+                self._read.add(events, "labels")
+            self._engine.add_labels(events)

@@ -4,6 +4,7 @@ from typing import Any
 
 from fdstream.durations import format_duration
 from fdstream.errors import InputError
+from fdstream.labels import spelling
 from fdstream.settings import Settings
 
 
@@ -21,6 +22,10 @@ def shape_of(settings: Settings) -> dict[str, Any]:
     }
     if len(settings.scores) > 1:
         shape["ensemble"] = settings.ensemble
+    else:
+        shape["the score column"] = settings.scores[0]
+    if settings.label is not None:
+        shape["positive"] = spelling(1 if settings.positive is None else settings.positive)
     if settings.horizon_us:
         shape |= {"horizon": format_duration(settings.horizon_us), "silence": settings.silence}
     if settings.id:
@@ -29,10 +34,11 @@ def shape_of(settings: Settings) -> dict[str, Any]:
 
 
 def check_shape(stored: dict[str, Any], wanted: dict[str, Any]) -> None:
+    """Labels that are all positive have no column, so they go with any earlier `positive`."""
     changes = [
         f"{name} was {value} and is now {wanted.get(name)}"
         for name, value in stored.items()
-        if wanted.get(name) != value
+        if wanted.get(name, value if name == "positive" else None) != value
     ]
     if changes:
         raise InputError(

@@ -50,6 +50,14 @@ class Feed:
     """The latest that ended, of those in which many labels were expected."""
     outages: list[Span] = field(default_factory=list)
     """Those that were not routine, for as long as a cohort that they touched may be pending."""
+    delivered: Span | None = None
+    """The windows for which labels have come late since the last was observed."""
+    delivered_labels: int = 0
+
+    def note_late(self, window: int, labels: int) -> None:
+        known = self.delivered or Span(window, window + 1)
+        self.delivered = Span(min(known.start, window), max(known.end, window + 1))
+        self.delivered_labels += labels
 
     def observe(self, window: int, events: int, arrivals: Sequence[tuple[int, int]]) -> None:
         """Note a window's count of scored events, and its labels as (cohort, count)."""
@@ -64,7 +72,12 @@ class Feed:
         if self.quiet and missed * self._rate >= _EXPECTED_LABELS:
             self._remember(Span(self.quiet.start, window))
         self.quiet, self.quiet_events = None, 0
-        self.outages = [outage for outage in self.outages if outage.end >= window - self.horizon]
+        self.outages = [
+            outage
+            for outage in self.outages
+            if outage.end >= window - self.horizon and not self._is_made_good(outage)
+        ]
+        self.delivered, self.delivered_labels = None, 0
         cohorts, counts = np.array(arrivals).T
         bins = np.searchsorted(_LAG_EDGES[1:-1], window - cohorts, side="right")
         self.lags += np.bincount(bins, counts, len(self.lags))
@@ -90,6 +103,13 @@ class Feed:
     def _rate(self) -> float:
         return self.labels / max(self.events, self.labels) if self.labels else _ASSUMED_RATE
 
+    def _is_made_good(self, outage: Span) -> bool:
+        """Whether its labels were only delayed, as in a file that came a night late."""
+        if self.delivered is None or self.delivered_labels < _EXPECTED_LABELS / 2:
+            return False
+        shared = min(outage.end, self.delivered.end) - max(outage.start, self.delivered.start)
+        return 2 * shared > outage.length
+
     def _remember(self, silence: Span) -> None:
         if self._is_routine(silence):
             self.outages = [past for past in self.outages if past.length > 2 * silence.length]
@@ -109,4 +129,5 @@ class Feed:
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> Self:
         spans = {name: [Span(*span) for span in fields[name]] for name in ("silences", "outages")}
-        return cls(**{**fields, **spans, "quiet": fields["quiet"] and Span(*fields["quiet"])})
+        single = {name: Span(*fields[name]) for name in ("quiet", "delivered") if fields.get(name)}
+        return cls(**{**fields, **spans, **single})

@@ -1,11 +1,18 @@
 """Which model served, or will serve, each recent window."""
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Generic, TypeVar
 
 from sortedcontainers import SortedDict
 
+from fdstream.engine import rules
+from fdstream.settings import Settings
+
 T = TypeVar("T")
+
+# The models that are kept only for late files: for one calibrator, and for each of many keys.
+_MOST_OLD, _MOST_OLD_PER_KEY = 168, 7
 
 
 class History(Generic[T]):
@@ -26,6 +33,17 @@ class History(Generic[T]):
         """Drop what no window from this one on can need."""
         for _ in range(self._entries.bisect_right(window) - 1):
             self._entries.popitem(0)
+
+    def expire(self, settings: Settings, clock: int) -> None:
+        """Keep the models that late rows need: all of the recent ones, and older ones at steps."""
+        self.forget_before(rules.oldest_open(settings, clock))
+        extra = (settings.lateness_us - settings.usual_lateness_us) // settings.window_us
+        if (step := -(-extra // (_MOST_OLD_PER_KEY if settings.key else _MOST_OLD))) > 1:
+            recent = (clock - settings.usual_lateness_us) // settings.window_us
+            old = list(self._entries.irange(maximum=recent))
+            for window, following in pairwise(old[1:]):
+                if (window - 1) // step == (following - 1) // step:
+                    del self._entries[window]
 
     def __iter__(self) -> Iterator[tuple[int, T]]:
         yield from self._entries.items()

@@ -6,14 +6,22 @@ from dataclasses import dataclass
 from typing import Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fdstream import codec
 from fdstream.arrays import Flags, Ints
+from fdstream.engine import rules, wrong_times
 from fdstream.events import Events
 from fdstream.settings import Settings
 
 # Runs stop growing here, so that no merge stalls a live job and old ones expire whole.
 _LONGEST_RUN = 1 << 19
+# Past this many ids, none is kept only for the sake of late files.
+MOST_IDS_FOR_LATE_FILES = 4_000_000
+
+# What an event has had: no label; a 0 that says no more than silence does; or its label.
+_NONE, _PROVISIONAL, _FINAL = range(3)
+_States = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
@@ -21,18 +29,17 @@ class _Run:
     """Pending events, sorted by digest and then by time."""
 
     events: Events
-    taken: Flags
-    """Whether each has had its label."""
+    taken: _States
     latest: int
 
     @classmethod
-    def of(cls, events: Events, taken: Flags, in_runs: bool = False) -> Self:
+    def of(cls, events: Events, taken: _States, in_runs: bool = False) -> Self:
         assert events.digests is not None
         # The stable sort merges sorted runs in one pass, but is the slower on rows in no order.
         order = np.argsort(events.digests, stable=in_runs)
         digests = events.digests[order]
         if (digests[1:] == digests[:-1]).any():
-            order = np.lexsort((~taken, events.time, events.digests))
+            order = np.lexsort((_FINAL - taken, events.time, events.digests))
         return cls(events[order], taken[order], int(events.time.max()))
 
     def __len__(self) -> int:
@@ -65,12 +72,31 @@ class Join:
     def __init__(self, settings: Settings) -> None:
         self._horizon = settings.horizon_us or 0
         self._lateness = settings.lateness_us
+        self._usual_lateness = settings.usual_lateness_us
+        self._zero = _PROVISIONAL if settings.silence == "negative" else _FINAL
+        self.since = rules.NEVER
+        """Earlier events are forgotten, so there is no telling whether one is new."""
         self._runs: list[_Run] = []
         self._labels: list[Events] = []
 
-    def add_events(self, events: Events) -> None:
-        if len(events):
-            _push(self._runs, _Run.of(events, np.zeros(len(events), np.bool_)), _merge_runs)
+    def add_events(self, events: Events, counts: Counter[str]) -> Events:
+        """Gives the events that are new: no other with the same id is within the horizon."""
+        events = events.counted()
+        if len(events) and events.time.min() < self.since:
+            events = events[events.time >= self.since]
+        if not len(events):
+            return events
+        run = _Run.of(events, np.zeros(len(events), np.uint8))
+        is_new = self._match(run.events, rules.FOREVER)[0] < 0
+        assert run.events.digests is not None
+        if not is_new.all() or (run.events.digests[1:] == run.events.digests[:-1]).any():
+            new = _first_of_each_id(run.events[is_new], self._horizon)
+            counts["rows_repeated"] += len(events) - len(new)
+            if not len(events := new):
+                return events
+            run = _Run.of(events, np.zeros(len(events), np.uint8))
+        _push(self._runs, run, _merge_runs)
+        return events
 
     def add_labels(self, labels: Events) -> None:
         assert labels.labels is not None
@@ -106,15 +132,18 @@ class Join:
         self._labels = [labels[waiting]] if waiting.any() else []
         return Events.joined(joined) if joined else None
 
-    def expire(self, clock: int, counts: Counter[str]) -> None:
+    def expire(
+        self, clock: int, counts: Counter[str], most_ids: int = MOST_IDS_FOR_LATE_FILES
+    ) -> None:
         """Forget what even a late row could no longer match."""
-        oldest = clock - self._horizon - self._lateness
+        lateness = self._lateness if self.pending_events <= most_ids else self._usual_lateness
+        oldest = self.since = max(self.since, clock - self._horizon - lateness)
         self._runs = [run for run in self._runs if run.latest >= oldest]
         if self._runs and (old := self._runs[0].events.time < oldest).mean() > 0.25:
             run = self._runs[0]
             self._runs[0] = _Run(run.events[~old], run.taken[~old], run.latest)
-        before = self.pending_labels
-        kept = (labels[labels.time >= oldest] for labels in self._labels)
+        before, end = self.pending_labels, wrong_times.last_plausible(clock)
+        kept = (labels[(labels.time >= oldest) & (labels.time <= end)] for labels in self._labels)
         self._labels = [labels for labels in kept if len(labels)]
         counts["labels_unmatched"] += before - self.pending_labels
 
@@ -132,10 +161,16 @@ class Join:
         return run_of, position
 
     def _take(self, run: _Run, positions: Ints, labels: Events, counts: Counter[str]) -> Events:
-        positions, first = np.unique(positions, return_index=True)
-        fresh = ~run.taken[positions]
-        run.taken[positions] = True
-        events, chosen = run.events[positions[fresh]], labels[first[fresh]]
+        """An event takes its first label; or a provisional 0, and then the first that is not 0."""
+        assert labels.labels is not None
+        states, taken = np.where(labels.labels > 0, _FINAL, self._zero), []
+        _, first = np.unique(positions, return_index=True)
+        final = np.flatnonzero(states == _FINAL)
+        for rows in (first, final[np.unique(positions[final], return_index=True)[1]]):
+            taken.append(rows := rows[states[rows] > run.taken[positions[rows]]])
+            run.taken[positions[rows]] = states[rows]
+        rows = np.concatenate(taken)
+        events, chosen = run.events[positions[rows]], labels[rows]
         counts["labels_matched"] += len(chosen)
         counts["labels_repeated"] += len(labels) - len(chosen)
         counts["labels_before_score"] += int((chosen.time < events.time).sum())
@@ -155,17 +190,40 @@ class Join:
         for run in other._runs:
             _push(self._runs, run, _merge_runs)
         self._labels += other._labels
+        self.since = max(self.since, other.since)
 
     def to_bytes(self) -> bytes:
         runs = [[run.events.to_fields(), run.taken, run.latest] for run in self._runs]
-        return codec.pack("join", runs=runs, labels=[part.to_fields() for part in self._labels])
+        labels = [part.to_fields() for part in self._labels]
+        return codec.pack("join", runs=runs, labels=labels, since=self.since)
 
     @classmethod
     def from_bytes(cls, data: bytes, settings: Settings) -> Self:
         fields, join = codec.unpack("join", data), cls(settings)
-        join._runs = [_Run(Events.from_fields(events), *rest) for events, *rest in fields["runs"]]
+        join.since = fields.get("since", rules.NEVER)
+        for events, taken, latest in fields["runs"]:
+            states = (
+                taken * np.uint8(_FINAL) if taken.dtype == bool else taken
+            )  # format 1 has flags
+            join._runs.append(_Run(Events.from_fields(events), states, latest))
         join._labels = [Events.from_fields(part) for part in fields["labels"]]
         return join
+
+
+def _first_of_each_id(events: Events, horizon: int) -> Events:
+    """An id stands for a new event only once the horizon of its last one has passed."""
+    assert events.digests is not None and events.scores is not None
+    # The scores only break ties, so that the choice does not depend on the order of arrival.
+    events = events[np.lexsort((*np.atleast_2d(events.scores.T), events.time, events.digests))]
+    assert events.digests is not None
+    kept: Flags = np.zeros(len(events), np.bool_)
+    rows = np.arange(len(events))
+    while len(rows):
+        digests = events.digests[rows]
+        firsts = rows[np.searchsorted(digests, digests)]
+        kept[firsts] = True
+        rows = rows[events.time[rows] > events.time[firsts] + horizon]
+    return events[kept]
 
 
 def bucket_of(events: Events, buckets: int) -> Ints:

@@ -76,7 +76,7 @@ def score_lessons(
 ) -> Iterator[Lesson[E]]:
     """The lessons in scored rows, with the labels that they hold."""
     if settings.horizon_us:
-        for cohort, _, part in by_window(_teaching(events), settings.window_us):
+        for cohort, _, part in by_window(_teaching(events.counted()), settings.window_us):
             yield Lesson(cohort, Kind.SCORED, cohort, len(part))
             if settings.silence == "negative":
                 silent = reduce(part.but(labels=np.zeros(len(part))))

@@ -41,26 +41,33 @@ class WaitingRoom:
         for window, chosen, part in by_window(events, self._engine.settings.window_us):
             self._windows.setdefault(window, []).append(_Piece(numbers[chosen], part))
 
-    def release(self, clock: int, everything: bool = False, look_ahead: bool = False) -> list[Row]:
+    def release(
+        self,
+        clock: int,
+        beyond: int = rules.FOREVER,
+        look_ahead: bool = False,
+        more: Events | None = None,
+    ) -> list[Row]:
         """Advance to `clock`, serving the rows whose window has begun, in their order of arrival.
 
-        With `everything`, later rows are served too, as `Engine.serve` describes.
+        The windows that start after `beyond` are served too, as `Engine.serve` describes.
         """
-        engine, pieces, results = self._engine, [], []
-        while self._windows:
-            start = rules.start(engine.settings, self._windows.peekitem(0)[0])
-            if start > max(clock, engine.clock) and not everything:
-                break
-            engine.advance(min(start, clock))
-            pieces.append(_joined(self._windows.popitem(0)[1]))
-            results.append(engine.serve(pieces[-1].events, look_ahead))
+        engine, size, pieces, results = self._engine, self._engine.settings.window_us, [], []
+        for window in list(self._windows.irange(maximum=max(clock, engine.clock) // size)):
+            engine.advance(min(window * size, clock))
+            pieces.append(_joined(self._windows.pop(window)))
+            results.append(engine.serve(pieces[-1].events))
         engine.advance(clock)
+        if early := list(self._windows.irange(minimum=beyond // size + 1)):
+            pieces.append(_joined([piece for at in early for piece in self._windows.pop(at)]))
+            results.append(engine.serve(pieces[-1].events, look_ahead, more))
         if not pieces:
             return []
         (numbers, events), served = _joined(pieces), Served.joined(results)
         engine.count(events, served)
         rows = served.onto_dicts([self._rows.pop(number) for number in numbers.tolist()])
-        return rows if len(pieces) == 1 else [rows[at] for at in np.argsort(numbers).tolist()]
+        in_order = len(pieces) == 1 and len(early) <= 1
+        return rows if in_order else [rows[at] for at in np.argsort(numbers).tolist()]
 
     def contents(self) -> tuple[list[Row], Events] | None:
         """What `add` needs to hold the same rows again."""

@@ -33,9 +33,9 @@ class Metrics:
         return self._keepers[key]
 
     def add_served(self, served: Events) -> None:
-        self._add(served, score_tallies)
         if self._join is not None:
-            self._join.add_events(served.but(segments=None))
+            served = self._join.add_events(served.but(segments=None), Counter())
+        self._add(served, score_tallies)
 
     def add_labels(self, labels: Events) -> None:
         if self._join is None:
@@ -43,16 +43,18 @@ class Metrics:
         else:
             self._join.add_labels(labels)
 
-    def advance(self, window: int) -> None:
+    def advance(self, window: int, finish: bool = False) -> None:
+        """Report the windows before this one; and to `finish` a run, this one too."""
+        end = window + finish
         if self._join is not None:
-            until = rules.start(self._settings, window)
-            if (joined := self._join.release(until, Counter())) is not None:
+            joined = self._join.release(rules.start(self._settings, end), Counter())
+            if joined is not None:
                 self._add(joined, label_tallies)
-            self._join.expire(until, Counter())
+            self._join.expire(rules.start(self._settings, window), Counter())
         self._window = window
-        for key in self._alarms.pop_before(window):
+        for key in self._alarms.pop_before(end):
             keeper = self._keepers[key]
-            for row, tally in keeper.advance(window):
+            for row, tally in keeper.finish(window) if finish else keeper.advance(window):
                 if self._settings.horizon_us:
                     self._totals.merge(tally.totals)
                 if self._emit:

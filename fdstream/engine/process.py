@@ -6,13 +6,12 @@ from typing import Any
 
 from fdstream.engine import rules
 from fdstream.engine.alarms import Alarms
-from fdstream.engine.compatibility import shape_of
 from fdstream.engine.groups import by_key, by_window, within
 from fdstream.engine.history import History
 from fdstream.engine.join import Join
 from fdstream.engine.lessons import Lesson, label_lessons, score_lessons
 from fdstream.engine.metrics import Metrics
-from fdstream.engine.save import Save
+from fdstream.engine.save import Save, kept_from
 from fdstream.engine.scorekeeper import before_sampling
 from fdstream.engine.serving import Served
 from fdstream.engine.timeline import Timeline, summarise
@@ -43,10 +42,11 @@ class Engine:
         self.settings = settings
         self.clock = rules.NEVER
         self.counts: Counter[str] = Counter()
+        self._learned = self.counts
         self.totals = Totals()
         self.join = Join(settings) if settings.id else None
         self._on_model, self._judge = on_model, judge
-        self._window = rules.NEVER
+        self._earlier, self._window = save, rules.NEVER
         self._timelines: dict[str, Timeline] = {}
         self._models: dict[str, History[Model]] = {}
         self._alarms = Alarms()
@@ -56,11 +56,22 @@ class Engine:
         if save is not None:
             self._restore(save)
 
+    @property
+    def kept_from(self) -> int:
+        """Rows before this time have expired."""
+        return rules.kept_from(self.settings, self.clock, kept_from(self._earlier))
+
     def add_scores(self, events: Events) -> None:
         """Learn from scored rows, and from the labels that they hold."""
-        self._add(events, score_lessons)
         if self.join is not None:
-            self.join.add_events(events)
+            events = self.join.add_events(events, self._learned)
+        self._add(events, score_lessons)
+
+    def add_held(self, events: Events) -> None:
+        """Learn from rows that an earlier run served. If they have probabilities, tally them."""
+        self.add_scores(events.but(probabilities=None))
+        if events.probabilities is not None:
+            self.tally(events)
 
     def add_labels(self, labels: Events) -> None:
         """Take rows of the separate label stream."""
@@ -76,30 +87,47 @@ class Engine:
         self.clock = max(self.clock, clock)
         self._close_before(self.clock // self.settings.window_us)
 
-    def finish(self) -> None:
-        """Close the last window, at the end of input. Take any save before this."""
-        latest = self.clock // self.settings.window_us
-        is_wanted = self._on_model is not None or self._metrics is not None  # no row is left
-        self._close_before(rules.last_model_window(self.settings, latest), fit=is_wanted)
+    def finish_metrics(self) -> None:
+        """Report the open window, and nothing after it. A save taken next will not repeat it."""
         if self._metrics is not None:
-            self._metrics.advance(latest + 1)
+            self._metrics.advance(self.clock // self.settings.window_us, finish=True)
 
-    def serve(self, events: Events, look_ahead: bool = False) -> Served:
+    def finish(self, goes_on: bool = False) -> None:
+        """Close the last window, at the end of input. Take any save before this.
+
+        If it `goes_on` to serve rows past the end, what it learns for them is not given out.
+        """
+        last = rules.last_model_window(self.settings, self.clock // self.settings.window_us)
+        self._metrics = None
+        self._close_before(last, fit=goes_on or self._on_model is not None)
+        if self.join is not None:
+            self.counts["labels_waiting"] = self.join.pending_labels
+        self._on_model, self._learned = None, Counter()
+
+    def serve(self, events: Events, look_ahead: bool = False, more: Events | None = None) -> Served:
         """Each row's result. A window that the clock has not reached gets the newest model.
 
-        With `look_ahead` it gets the model that it would if the clock were there, and yet the
-        clock does not move.
+        With `look_ahead` it gets the model that it would if the clock were there and `more` rows
+        had been added; and yet nothing changes.
         """
-        served = Served.expired(len(events))
-        oldest = rules.oldest_open(self.settings, self.clock)
+        served, size = Served.expired(len(events)), self.settings.window_us
+        oldest = self.kept_from // size
+        extra = {key: rows for key, _, rows in by_key(more)} if look_ahead and more else {}
         for key, rows, of_key in by_key(events):
-            for window, inner, part in by_window(of_key, self.settings.window_us):
+            models = self._models.get(key)
+            if look_ahead:
+                models = self._look_ahead(key, of_key.counted(), extra.get(key)) or models
+            for window, inner, part in by_window(of_key, size):
                 if window >= oldest:
-                    model = self._model_at(key, window, look_ahead)
+                    model = models.at(window) if models else None
                     served.fill(within(rows, inner), model, part, self.settings)
-        if self._metrics is not None:
-            self._metrics.add_served(events.but(probabilities=served.probabilities))
+        self.tally(events.but(probabilities=served.probabilities))
         return served
+
+    def tally(self, served: Events) -> None:
+        """Add rows to the metrics, with the probabilities that they were given."""
+        if self._metrics is not None:
+            self._metrics.add_served(served)
 
     def count(self, events: Events, served: Served) -> None:
         """Add served rows to `counts` and `totals`: apart from `serve`, to take many at once."""
@@ -108,16 +136,21 @@ class Engine:
             events = events.but(probabilities=served.probabilities)
             self.totals.add(before_sampling(events, self.settings))
 
-    def save(self, read_to: dict[str, int], **more: Any) -> Save:
+    def save(self, final: bool = False, **more: Any) -> Save:
+        """A `final` save is followed by `finish`. `more` are fields of `Save`."""
+        closing = self.clock // self.settings.window_us if final else None
         keys = [
-            (key, timeline.to_bytes(), [(at, model.to_bytes()) for at, model in self._models[key]])
+            (
+                key,
+                timeline.to_bytes(closing),
+                [(at, model.to_bytes()) for at, model in self._models[key]],
+            )
             for key, timeline in self._timelines.items()
         ]
-        return Save(
-            shape=shape_of(self.settings),
-            as_of=self.clock,
-            read_to=read_to,
-            ignored=self.settings.ignored_us,
+        return Save.after(
+            self._earlier,
+            self.settings,
+            self.clock,
             keys=keys,
             join=self.join.to_bytes() if self.join else None,
             metrics=self._metrics.to_fields() if self._metrics else None,
@@ -125,7 +158,6 @@ class Engine:
         )
 
     def _restore(self, save: Save) -> None:
-        save.check(self.settings)
         for key, timeline, models in save.keys:
             self._timelines[key] = Timeline.from_bytes(timeline, self.settings)
             self._models[key] = History((at, Model.from_bytes(data)) for at, data in models)
@@ -134,16 +166,17 @@ class Engine:
             self.join = Join.from_bytes(save.join, self.settings)
         if self._metrics is not None and save.metrics:
             self._metrics.restore(save.metrics)
-        self.advance(save.as_of)  # a runner leaves the keys that had no rows as it found them
+        self.advance(save.as_of)  # in format 1, a runner left the keys that had no rows behind
 
     def _add(self, events: Events, lessons: Callable[..., Iterable[Lesson[Summary]]]) -> None:
         for key, _, rows in by_key(events):
             if key not in self._timelines:
+                rules.check_keys(len(self._timelines) + 1, self.settings)
                 self._timelines[key], self._models[key] = Timeline(self.settings, key), History()
             timeline = self._timelines[key]
             timeline.now = max(timeline.now, self._window)
-            taught = lessons(rows, self.settings, summarise, self.counts)
-            timeline.add(taught, self.clock, self.counts)
+            taught = lessons(rows, self.settings, summarise, self._learned)
+            timeline.add(taught, self.clock, self._learned)
             self._alarms.add(key, timeline.agenda.first)
 
     def _close_before(self, window: int, fit: bool = True) -> None:
@@ -151,32 +184,36 @@ class Engine:
             return
         if self.join is not None:
             until = rules.start(self.settings, window)
-            if (joined := self.join.release(until, self.counts)) is not None:
+            if (joined := self.join.release(until, self._learned)) is not None:
                 self._add(joined, label_lessons)
-            self.join.expire(until, self.counts)
+            self.join.expire(until, self._learned)
         self._window = window
-        oldest = rules.oldest_open(self.settings, self.clock)
         for key in self._alarms.pop_before(window):
             timeline, models = self._timelines[key], self._models[key]
-            for change in timeline.advance(window, self.counts, fit):
+            for change in timeline.advance(window, self._learned, fit):
                 if self._metrics is not None:
                     self._metrics.keeper(key).note(change)
                 if change.model is not None:
                     models.add(change.window, change.model)
-                    models.forget_before(oldest)
+                    models.expire(self.settings, self.clock)
                     if self._on_model:
                         self._on_model(change.model)
             self._alarms.add(key, timeline.agenda.first)
         if self._metrics is not None:
             self._metrics.advance(window)
 
-    def _model_at(self, key: str, window: int, look_ahead: bool) -> Model | None:
-        if key not in self._models:
+    def _look_ahead(self, key: str, events: Events, more: Events | None) -> History[Model] | None:
+        """The key's models up to the last of these events, if there would be new ones."""
+        window = int(events.time.max(initial=self.clock)) // self.settings.window_us
+        timeline = self._timelines.get(key) or Timeline(self.settings, key)
+        first = timeline.agenda.first
+        if window <= self._window or (more is None and (first is None or first >= window)):
             return None
-        model = self._models[key].at(window)
-        first = self._timelines[key].agenda.first
-        if look_ahead and first is not None and first < window:
-            ahead = Timeline.from_bytes(self._timelines[key].to_bytes(), self.settings)
-            for change in ahead.advance(window, Counter()):
-                model = change.model or model
-        return model
+        ahead, counts = Timeline.from_bytes(timeline.to_bytes(), self.settings), Counter[str]()
+        if more is not None:
+            ahead.add(score_lessons(more, self.settings, summarise, counts), self.clock, counts)
+        models = History(self._models.get(key, ()))
+        for change in ahead.advance(window, counts):
+            if change.model is not None:
+                models.add(change.window, change.model)
+        return models

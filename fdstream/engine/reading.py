@@ -14,6 +14,7 @@ from fdstream.engine import rules
 from fdstream.events import Events, Texts
 from fdstream.negatives import NegativeTracker
 from fdstream.rows import Parsed, needed_columns, parse, settle
+from fdstream.rows.marks import REPEATED_FILE
 from fdstream.rows.settling import Batches
 from fdstream.settings import Settings
 
@@ -89,11 +90,33 @@ class Reader:
             parsed = replace(parsed, events=events)
         if self.is_labels and events.labels is not None:
             parsed = reject(parsed, np.isnan(events.labels), f"{self.settings.label} is blank")
+        if isinstance(batch, pa.RecordBatch) and REPEATED_FILE in batch.schema.names:
+            parsed = replace(
+                parsed, events=parsed.events.uncount(np.ones(len(parsed.events), bool))
+            )
         if live and source_time is not None and self.settings.timestamp is not None:
-            limit = source_time if parsed.kept is None else source_time[parsed.kept]
-            ahead = self.arrival(parsed.events) > limit + rules.furthest_lead(self.settings)
-            parsed = reject(parsed, ahead, "its time is far ahead of the source's")
+            parsed = self.limited(parsed, source_time)
         return parsed
+
+    def limited(self, parsed: Parsed, source_time: Ints) -> Parsed:
+        """A row far ahead of its source has a wrong time. A score is served as of the source's."""
+        limit, events = (
+            source_time if parsed.kept is None else source_time[parsed.kept],
+            parsed.events,
+        )
+        ahead = self.arrival(events) > limit + rules.furthest_lead(self.settings)
+        if self.is_labels or not ahead.any():
+            return reject(parsed, ahead, "its time is far ahead of the source's")
+        events = events.uncount(ahead).but(time=np.where(ahead, limit, events.time))
+        return replace(parsed, events=events)
+
+    def arrivals(self, rows: Batch) -> Ints:
+        """The `arrival` of each live row, or `NEVER`. Nothing else of the row is read."""
+        wanted = self.wanted & _LABEL if self.is_labels and self.settings.label_time else ()
+        parsed = parse(rows, self.settings, wanted=wanted, strict=False)
+        times = np.full(len(rows), rules.NEVER)
+        times[slice(None) if parsed.kept is None else parsed.kept] = self.arrival(parsed.events)
+        return times
 
     def arrival(self, events: Events) -> Ints:
         """The time by which the rows of this stream are ordered."""

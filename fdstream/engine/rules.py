@@ -3,15 +3,17 @@
 The *clock* is the watermark less `max_lag`: nothing earlier than it is still expected.
 """
 
-from datetime import UTC, datetime
-
-from fdstream.durations import DAY, HOUR, from_datetime
+from fdstream.engine.wrong_times import TOLERANCE
 from fdstream.errors import InputError
 from fdstream.settings import Settings
 
 # Before and after every time and window that a row can have, with room left for arithmetic.
 NEVER = -(2**62)
 FOREVER = 2**62
+
+MOST_KEYS = 50_000
+LABEL_WAIT_SECONDS = 15
+"""In real time, how long a label source that gives nothing can hold scores back."""
 
 
 def start(settings: Settings, window: int) -> int:
@@ -44,19 +46,20 @@ def last_model_window(settings: Settings, latest: int) -> int:
 
 def furthest_lead(settings: Settings) -> int:
     """How far a live row's time may be ahead of its source's: more than any honest clock skew."""
-    return max(HOUR, settings.window_us)
+    return max(TOLERANCE, settings.window_us)
 
 
-def is_absurd(time: int, clock: int) -> bool:
-    """Whether a time is years past the clock, and past today: no real stream leaps like that."""
-    if clock == NEVER or time - clock < 2 * 365 * DAY:
-        return False
-    return time > from_datetime(datetime.now(UTC))
+def kept_from(settings: Settings, clock: int, before: int = NEVER) -> int:
+    """The time from which state is whole enough to take late rows. It never goes back."""
+    return before if clock == NEVER else max(before, start(settings, oldest_open(settings, clock)))
 
 
-def are_strays(rows: int, total: int) -> bool:
-    """Whether so few of an input's rows could all be mistakes, such as the year 9999."""
-    return rows <= max(1, total // 100)
+def check_keys(count: int, settings: Settings) -> None:
+    if count > MOST_KEYS:
+        raise InputError(
+            f"{settings.key} has more than {MOST_KEYS:,} values, and --key keeps a calibrator for "
+            "each; for users, cards or campaigns use --segment (segment= in Python)"
+        )
 
 
 def check_live(settings: Settings) -> None:

@@ -13,6 +13,7 @@ from fdstream.engine.agenda import Agenda
 from fdstream.engine.groups import by_window
 from fdstream.engine.history import History
 from fdstream.engine.lessons import Kind, Lesson, label_lessons, score_lessons, with_confirmed
+from fdstream.engine.maturity import MATURING, maturity_of
 from fdstream.engine.timeline import Change
 from fdstream.events import Events
 from fdstream.model import Model
@@ -32,6 +33,7 @@ def before_sampling(events: Events, settings: Settings) -> Events:
 
 def score_tallies(served: Events, settings: Settings) -> Iterator[Lesson[Tally]]:
     """Without a horizon a label counts in its score's window; with one, where it is learned."""
+    served = served.teaching()
     own = served.but(labels=None) if settings.horizon_us else before_sampling(served, settings)
     for window, _, part in by_window(own, settings.window_us):
         yield Lesson(window, Kind.SCORED, window, len(part), Tally.of(part))
@@ -58,16 +60,17 @@ class Scorekeeper:
         self._models: History[Model] = History()
         self._feed_dead: History[bool] = History()
         self._monitor = Monitor(settings)
+        # A cohort has surely matured only once the next window has begun.
+        self._maturity = maturity_of(settings, extra_windows=1)
         self._labels_say_what_was_served = False
 
     def add(self, lessons: Iterable[Lesson[Tally]]) -> None:
         """Rows that come after their window was reported count in the next."""
         for lesson in lessons:
-            # A cohort has surely matured only once the next window has begun.
-            matures = lesson.kind in (Kind.SILENCE, Kind.CONFIRMED)
-            window = lesson.window + matures
-            if lesson.evidence is not None and not (matures and window < self.now):
-                self.agenda.add(lesson._replace(window=max(window, self.now)))
+            matures = lesson.kind in MATURING
+            if lesson.evidence is None or (matures and not self._maturity.admits(lesson, self.now)):
+                continue
+            self.agenda.add(lesson._replace(window=max(lesson.window + matures, self.now)))
 
     def note(self, change: Change) -> None:
         if change.model is not None:
@@ -76,11 +79,24 @@ class Scorekeeper:
 
     def advance(self, window: int) -> Iterator[tuple[dict[str, Any], Tally]]:
         """The row of metrics for each window before this one, with the tally behind it."""
+        yield from self._report_before(window)
+        self._move_to(window)
+
+    def finish(self, last: int) -> Iterator[tuple[dict[str, Any], Tally]]:
+        """At the end of a run, report its last window too. A later run may add a row for it."""
+        yield from self._report_before(last + 1)
+        self._move_to(last)
+
+    def _report_before(self, window: int) -> Iterator[tuple[dict[str, Any], Tally]]:
         key = self.key if self.settings.key else None
         for closed, lessons in self.agenda.pop_before(window):
+            if self.settings.silence == "negative":
+                lessons = self._maturity.due(closed, lessons, self.agenda, Counter())
             if tallies := list(self._tallies(lessons)):
                 tally, dead = Tally.merged(tallies), bool(self._feed_dead.at(closed))
                 yield self._monitor.row(key, closed, tally, self._models.at(closed), dead), tally
+
+    def _move_to(self, window: int) -> None:
         self.now = max(self.now, window)
         self._models.forget_before(self.now)
         self._feed_dead.forget_before(self.now)
@@ -105,6 +121,7 @@ class Scorekeeper:
             models=[(window, model.to_bytes()) for window, model in self._models],
             feed_dead=list(self._feed_dead),
             monitor=self._monitor.to_bytes(),
+            maturity=self._maturity.to_fields(),
             labels_say_what_was_served=self._labels_say_what_was_served,
         )
 
@@ -117,6 +134,7 @@ class Scorekeeper:
         keeper._models = History((first, Model.from_bytes(raw)) for first, raw in fields["models"])
         keeper._feed_dead = History(fields["feed_dead"])
         keeper._monitor = Monitor.from_bytes(fields["monitor"], settings)
+        keeper._maturity = keeper._maturity.restored(fields.get("maturity"))
         keeper._labels_say_what_was_served = fields["labels_say_what_was_served"]
         return keeper
 

@@ -12,6 +12,7 @@ from fdstream.engine import rules
 from fdstream.engine.agenda import Agenda
 from fdstream.engine.feed import Feed
 from fdstream.engine.lessons import Kind, Lesson, with_confirmed
+from fdstream.engine.maturity import EXPIRED, MATURING, maturity_of
 from fdstream.events import Events
 from fdstream.model import Model
 from fdstream.settings import Settings
@@ -32,6 +33,10 @@ def summarise(events: Events) -> Summary:
     return Summary.of(events.scores, events.labels, events.weights, events.segments)
 
 
+def _counts_of(rows: int, summary: Summary) -> Counter[str]:
+    return Counter(labels_learned=rows, positives_learned=math.ceil(summary.positive_rows))
+
+
 class Timeline:
     def __init__(self, settings: Settings, key: str) -> None:
         self.settings, self.key = settings, key
@@ -40,22 +45,30 @@ class Timeline:
         self.agenda: Agenda[Summary] = Agenda()
         self._calibrator = Calibrator.from_settings(settings)
         self._feed = Feed(rules.horizon_windows(settings)) if settings.horizon_us else None
+        self._maturity = maturity_of(settings)
+        self._counted: Counter[str] = Counter()
+        """What the run that made the save has already counted of the first open window."""
 
     def add(self, lessons: Iterable[Lesson[Summary]], clock: int, counts: Counter[str]) -> None:
         """A late lesson teaches the next model instead. One that has expired is only counted."""
-        oldest = rules.oldest_open(self.settings, clock)
+        # A label is wanted for as long as its event may be pending.
+        oldest = rules.oldest_open(self.settings, clock) - self._maturity.horizon
         for lesson in lessons:
-            is_labels = lesson.kind in (Kind.LABELS, Kind.CONFIRMED)
-            if lesson.window < self.now and lesson.kind in (Kind.SILENCE, Kind.CONFIRMED):
-                # Its cohort is learned, and half a cohort would teach a wrong rate.
-                counts["labels_expired"] += lesson.rows * is_labels
-            elif lesson.window < oldest:
-                counts["labels_expired"] += lesson.rows * is_labels
-            elif lesson.window < self.now:
-                counts["labels_late"] += lesson.rows * is_labels
-                self.agenda.add(lesson._replace(window=self.now))
-            else:
+            if lesson.window >= self.now:
                 self.agenda.add(lesson)
+            elif self._admits(lesson, oldest):
+                if lesson.kind in (Kind.LABELS, Kind.CONFIRMED):
+                    counts["labels_late"] += lesson.rows
+                elif self._feed is not None and lesson.kind == Kind.ARRIVED:
+                    self._feed.note_late(lesson.window, lesson.rows)
+                self.agenda.add(lesson._replace(window=self.now))
+            elif lesson.kind in EXPIRED:
+                counts[EXPIRED[lesson.kind]] += lesson.rows
+
+    def _admits(self, late: Lesson[Summary], oldest: int) -> bool:
+        if late.kind in MATURING:
+            return self._maturity.admits(late, self.now)
+        return late.window >= oldest
 
     def advance(self, window: int, counts: Counter[str], fit: bool = True) -> Iterator[Change]:
         """Fold what is known before `window` starts. Time never runs backward.
@@ -65,7 +78,11 @@ class Timeline:
         for closed, lessons in self.agenda.pop_before(window):
             was_dead = self._feed_dead
             self._watch_feed(closed, lessons)
+            if self.settings.silence == "negative":
+                lessons = self._maturity.due(closed, lessons, self.agenda, counts)
             cohorts = list(self._cohorts(lessons, counts))
+            counts.subtract(self._counted)
+            self._counted = Counter()
             if cohorts and self.settings.weight:
                 self._count_outliers(cohorts, counts)
             model = self._fold(closed, cohorts) if fit and cohorts else None
@@ -73,6 +90,22 @@ class Timeline:
                 counts["feed_outages"] += self._feed_dead and not was_dead
                 yield Change(closed + 1, model, self._feed_dead)
         self.now = max(self.now, window)
+
+    def rewind(self, window: int) -> Model | None:
+        """Go back to a window that only a few rows with wrong times had passed. Gives its model."""
+        self.now = min(self.now, window)
+        self._calibrator.rewind(window)
+        self._feed = self._feed and Feed(self._feed.horizon)
+        return self._model_for(window)
+
+    @property
+    def pending_rows(self) -> int:
+        """The labels, and the silent events, that are not yet due."""
+        return sum(each.rows for each in self.agenda if each.kind in (Kind.LABELS, Kind.SILENCE))
+
+    @property
+    def usual_rows(self) -> float | None:
+        return self._calibrator.usual_rows
 
     @property
     def _feed_dead(self) -> bool:
@@ -96,8 +129,7 @@ class Timeline:
             else:
                 if labelled is not None:
                     summary = summary.relabel(labelled)
-                counts["labels_learned"] += rows
-                counts["positives_learned"] += math.ceil(summary.positive_rows)
+                counts.update(_counts_of(rows, summary))
                 yield cohort, summary
 
     def _count_outliers(self, cohorts: list[tuple[int, Summary]], counts: Counter[str]) -> None:
@@ -116,13 +148,23 @@ class Timeline:
 
     def _fold(self, window: int, cohorts: list[tuple[int, Summary]]) -> Model | None:
         self._calibrator.fold(window, cohorts)
+        return self._model_for(window + 1)
+
+    def _model_for(self, window: int) -> Model | None:
         model = self._calibrator.model
         if model is None:
             return None
         key = self.key if self.settings.key else None
-        return replace(model, time=rules.start(self.settings, window + 1), key=key)
+        return replace(model, time=rules.start(self.settings, window), key=key)
 
-    def to_bytes(self) -> bytes:
+    def to_bytes(self, closing: int | None = None) -> bytes:
+        """`closing` is the open window, if the run is about to close it for one last model."""
+        counted = self._counted
+        if closing is not None and not self._is_ignored(closing, closing):
+            due = [each for each in self.agenda if each[:2] == (closing, Kind.LABELS)]
+            counted = sum(
+                (_counts_of(each.rows, each.evidence) for each in due if each.evidence), Counter()
+            )
         return codec.pack(
             "timeline",
             key=self.key,
@@ -130,6 +172,8 @@ class Timeline:
             agenda=self.agenda.to_fields(),
             calibrator=self._calibrator.to_bytes(),
             feed=self._feed and self._feed.to_fields(),
+            counted=counted,
+            maturity=self._maturity.to_fields(),
         )
 
     @classmethod
@@ -139,6 +183,8 @@ class Timeline:
         timeline.now = fields["now"]
         timeline.agenda = Agenda.from_fields(fields["agenda"], Summary)
         timeline._calibrator = Calibrator.from_bytes(fields["calibrator"])
+        timeline._maturity = timeline._maturity.restored(fields.get("maturity"))
+        timeline._counted = Counter(fields.get("counted"))
         if fields["feed"]:
             timeline._feed = Feed.from_fields(fields["feed"])
         return timeline

@@ -55,10 +55,14 @@ class CsvFile:
         )
 
     def answer_to(self, name: str) -> None:
-        """If no column has this name, give it to the only one that has it in another case."""
+        """If no column has this name, give it to the only one that has it in another case.
+
+        Or after an apostrophe, as we write a name such as @timestamp.
+        """
         self._asked.add(name)
         names = self.schema.names
-        alike = [at for at, own in enumerate(names) if own.casefold() == name.casefold()]
+        spellings = name.casefold(), f"'{name.casefold()}"
+        alike = [at for at, own in enumerate(names) if own.casefold() in spellings]
         if len(alike) == 1 and names[alike[0]] not in self._asked:
             self.schema = self.schema.set(alike[0], self.schema.field(alike[0]).with_name(name))
 

@@ -2,9 +2,11 @@
 
 import logging
 import threading
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from confluent_kafka import (
@@ -18,7 +20,8 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec
 
-from fdstream.durations import DAY, SECOND
+from fdstream.durations import SECOND, from_datetime
+from fdstream.engine.rules import NEVER
 from fdstream.errors import InputError
 from fdstream.io import kafka_clock, pauses
 from fdstream.io.addresses import KafkaAddress
@@ -29,7 +32,7 @@ from fdstream.io.messages import MOST_MESSAGES, Polled, Source, decode_all, save
 CONNECT_SECONDS = 10.0
 _CHECK_EVERY = 5 * SECOND  # for new partitions, and that the brokers are still there
 _CHECK_SECONDS = 2.0
-_FURTHEST_AHEAD = DAY  # more than any wrong time zone
+_LAST_TIME = from_datetime(datetime.max)
 
 _RESET = "auto.offset.reset"
 _LATEST = ("latest", "largest", "end")
@@ -80,7 +83,8 @@ class KafkaSource(Source):
         self._assign(numbers)
         for number, _, last, reached in places:
             if partition := self._partitions.get(number):
-                partition.last, partition.reached = last, reached
+                partition.last = last
+                partition.watermark.value = NEVER if reached is None else reached
 
     def poll(self, timeout: float) -> Polled:
         messages = self._consumer.consume(MOST_MESSAGES, 0)
@@ -167,7 +171,7 @@ class KafkaSource(Source):
         )
 
     def _read(self, messages: Sequence[Message], now: int) -> Polled:
-        payloads, times, absurd = [], [], []
+        payloads, times, by_partition = [], [], defaultdict(list)
         for message in messages:
             if error := message.error():
                 self._on_event(message, error)
@@ -175,17 +179,14 @@ class KafkaSource(Source):
             number, offset = _place(message)
             self._offsets[number] = offset + 1
             milliseconds = message.timestamp()[1]
-            sent = milliseconds * 1000 if milliseconds >= 0 else now
-            self._partitions[number].observe(sent, now)
-            payload = message.value() or b""
-            if sent > now + _FURTHEST_AHEAD:
-                absurd.append((payload, "the message's time is more than a day in the future"))
-            else:
-                payloads.append(payload)
-                times.append(sent)
-        polled = decode_all(payloads, times)
-        polled.malformed.extend(absurd)
-        return polled
+            sent = min(milliseconds * 1000, _LAST_TIME) if milliseconds >= 0 else now
+            self._partitions[number].at_end = False
+            by_partition[number].append(sent)
+            payloads.append(message.value() or b"")
+            times.append(sent)
+        for number, of_partition in by_partition.items():
+            self._partitions[number].observe(of_partition, now)
+        return decode_all(payloads, times)
 
     def _on_event(self, message: Message, error: KafkaError) -> None:
         if error.code() == KafkaError._PARTITION_EOF:

@@ -1,12 +1,21 @@
 """The watermark of a Kafka topic, from the times of its messages."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from fdstream.durations import SECOND
+from fdstream.engine.rules import NEVER
+from fdstream.engine.watermark import RowWatermark
+from fdstream.engine.wrong_times import TOLERANCE
 from fdstream.io import pauses
 
 IDLE = SECOND
 """A live partition that is read to its end, and quiet for this long, holds nothing back."""
+
+
+def _row_watermark() -> RowWatermark:
+    return RowWatermark(step=SECOND, disorder=TOLERANCE, lateness=TOLERANCE)
 
 
 @dataclass
@@ -17,15 +26,15 @@ class Partition:
     caught_up_once: bool = False
     last: int | None = None
     """The time of its last message."""
-    reached: int | None = None
-    """The latest time that two messages in a row have reached; one alone may be absurd."""
+    watermark: RowWatermark = field(default_factory=_row_watermark)
 
-    def observe(self, time: int, now: int) -> None:
-        if self.last is not None:
-            confirmed = min(time, self.last, now)
-            if self.reached is None or confirmed > self.reached:
-                self.reached = confirmed
-        self.last, self.heard, self.at_end = time, now, False
+    @property
+    def reached(self) -> int | None:
+        return None if self.watermark.value == NEVER else min(self.watermark.value, self.heard)
+
+    def observe(self, times: list[int], now: int) -> None:
+        self.watermark.see(np.array(times, np.int64), now)
+        self.last, self.heard = times[-1], now
 
     def coasted(self, now: int) -> int | None:
         """How far time has come if it has gone on passing since the last message.
@@ -33,10 +42,10 @@ class Partition:
         On a live topic this follows the wall clock. Jumping to the wall clock instead would make
         the rest of a replay late whenever its producer paused.
         """
-        is_plausible = self.last is not None and self.last <= self.heard
-        times = [self.reached, self.last if is_plausible else None]
-        latest = max((time for time in times if time is not None), default=None)
-        return None if latest is None else latest + now - self.heard - IDLE
+        latest = self.watermark.final()
+        if self.last is not None and abs(self.last - self.heard) <= TOLERANCE:
+            latest = max(latest, self.last)
+        return None if latest == NEVER else min(latest, self.heard) + now - self.heard - IDLE
 
 
 def busy(partitions: list[Partition], now: int) -> list[Partition]:

@@ -12,7 +12,7 @@ import numpy as np
 from fdstream.arrays import Ints
 from fdstream.errors import InputError
 from fdstream.io.jsonl import FENCE
-from fdstream.rows.json_lines import to_object
+from fdstream.rows.json_lines import MAX_DEPTH, is_too_deep, to_object
 
 Row = dict[str, Any]
 
@@ -85,6 +85,8 @@ def decode(payload: bytes) -> Row | str:
         row = to_object(payload.decode().removeprefix("\ufeff"))
     except UnicodeDecodeError:
         return "the message is not UTF-8"
+    if row is None and is_too_deep(payload):
+        return f"the message is nested more than {MAX_DEPTH} deep"
     return "the message is not a JSON object" if row is None else row
 
 
@@ -103,8 +105,10 @@ def decode_all(payloads: Sequence[bytes], times: Sequence[int] | None = None) ->
 
 def _all_rows(payloads: Sequence[bytes]) -> list[Row] | None:
     """The rows, in one call to the decoder; None unless every message is exactly one object."""
+    if is_too_deep(data := (b",%d," % FENCE).join(payloads), len(payloads)):
+        return None
     try:
-        values = json.loads((b"[%s]" % (b",%d," % FENCE).join(payloads)).decode())
+        values = json.loads((b"[%s]" % data).decode())
     except (ValueError, RecursionError):
         return None
     rows: list[Row] = values[::2]

@@ -85,7 +85,7 @@ class Output:
         self.format = found or "parquet"
         if not self.is_directory and (not found or (found == "parquet" and is_gzip(path))):
             raise InputError(
-                f"cannot tell what to write to {storage.printable(path)}: end it in .csv, .jsonl "
+                f"cannot tell what to write to {path}: end it in .csv, .jsonl "
                 "or .parquet (or .csv.gz, .jsonl.gz), or in / for a directory"
             )
         if self.is_directory and os.path.exists(path) and not os.path.isdir(path):

@@ -105,23 +105,23 @@ def _same_file(one: str, other: str) -> bool:
 
 def _files_of(path: str, any_ending: bool) -> dict[str, Partition]:
     if os.path.isdir(path) or (storage.is_url(path) and path.endswith("/")):
-        return _files_under(path, any_ending)
+        return files_under(path, any_ending)
     if storage.exists(path):
         return {path: {}}
     if not _WILDCARD.search(path):
         if storage.is_url(path):
-            return _files_under(path, any_ending)
+            return files_under(path, any_ending)
         raise InputError(f"there is no file or directory {path}")
     matches = [match for match in storage.glob(path) if _is_match_read(match, path)]
     if not matches:
         raise InputError(f"no file matches {path}")
     files: dict[str, Partition] = {}
     for match in sorted(matches, key=_natural):
-        files |= _files_under(match, any_ending) if os.path.isdir(match) else {match: {}}
+        files |= files_under(match, any_ending) if os.path.isdir(match) else {match: {}}
     return files
 
 
-def _files_under(folder: str, any_ending: bool) -> dict[str, Partition]:
+def files_under(folder: str, any_ending: bool) -> dict[str, Partition]:
     files = {}
     for file in sorted(storage.list_files(folder), key=_natural):
         steps = PurePath(file[len(folder) :].lstrip("/" + os.sep)).parts

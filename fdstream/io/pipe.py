@@ -16,6 +16,8 @@ from fdstream.io.messages import Polled, Sink, Source, saved
 from fdstream.io.replay import ReplayFilter
 
 _BLOCK = 2**20  # bytes in one poll: about MOST_MESSAGES ordinary rows
+# The first poll waits this long for more, as the first rows decide where the stream's time begins.
+_FIRST_PAUSE = 0.05
 _NAME = "a pipe"
 
 
@@ -27,15 +29,17 @@ class PipeSource(Source):
 
     def __init__(self, descriptor: int, position: Any = None) -> None:
         self._descriptor = descriptor
-        self._splitter = LineSplitter()
+        self._splitter, self._has_begun = LineSplitter(), False
         self._replay = ReplayFilter(checkpoints.from_json(saved(position, _NAME, {})))
 
     def poll(self, timeout: float) -> Polled:
         lines: list[bytes] = []
         size, ended = 0, False
+        pause = 0 if self._has_begun else _FIRST_PAUSE
         while not ended and size < _BLOCK and self._is_readable(timeout):
             block = os.read(self._descriptor, _BLOCK)
-            size, ended, timeout = size + len(block), not block, 0
+            size, ended, timeout = size + len(block), not block, pause
+            self._has_begun = True
             lines += self._splitter.split(block or b"\n")
         lines, skipped = self._replay.filter(list(filter(bytes.strip, lines)))
         if ended:

@@ -3,12 +3,14 @@
 import re
 from datetime import UTC, datetime, timedelta
 
-from fdstream.durations import to_datetime
+from fdstream.durations import HOUR, to_datetime
+from fdstream.engine.rules import NEVER
 from fdstream.engine.save import Save
 from fdstream.errors import FormatError, InputError
 from fdstream.io import storage
 
 _STAMP = "%Y%m%dT%H%M%SZ"
+_NO_TIME = "00000000T000000Z"
 # Number, time of writing, as-of time. The number orders saves even if the wall clock steps back.
 _NAME = re.compile(r"(\d{10})_(\d{8}T\d{6}Z)_as-of_\d+T\d{6}Z(\.partial)?\.fdstate$")
 _KEEP_LATEST = 10
@@ -33,12 +35,49 @@ def latest_save(folder: str) -> str | None:
     return next((path for path, name in reversed(_saves(folder)) if not name[3]), None)
 
 
+def save_before(folder: str, time: int) -> str | None:
+    """The save from before the run that read the rows of this time. None before the first run.
+
+    If no save has reached that time, it is the one before a last run that hardly moved the
+    clock, such as a misdated file's.
+    """
+    chosen, as_of, undone = None, NEVER, None
+    for path in reversed([path for path, name in _saves(folder) if not name[3]]):
+        save = read_save(path)
+        moved = save.earlier_as_of is None or save.as_of > save.earlier_as_of + HOUR
+        if save.as_of < time and (undone is not None or moved):
+            chosen, as_of = path, save.as_of
+            break
+        undone = save
+    if undone is None:
+        return chosen
+    began = as_of  # unless the very run that followed it is known
+    if undone.earlier_as_of == as_of:
+        began = time if undone.as_of < time else undone.began or as_of
+    if began == NEVER:
+        raise InputError(
+            f"{folder} has no save from before {_text(time)}, where the input starts; backfill "
+            "from the beginning into a new folder"
+        )
+    if began < time - 2 * HOUR:
+        raise InputError(
+            f"the input starts at {_text(time)}, but going back would undo what was learned from "
+            f"{_text(began)} on; give the rows from then, so that none is forgotten"
+        )
+    return chosen
+
+
+def _text(time: int) -> str:
+    return f"{to_datetime(time):%Y-%m-%d %H:%M} UTC"
+
+
 def write_save(folder: str, save: Save, now: datetime | None = None) -> str:
     now = now or datetime.now(UTC)
     earlier = _saves(folder)
     number = int(earlier[-1][1][1]) + 1 if earlier else 1
     ending = ".partial.fdstate" if save.partial else ".fdstate"
-    name = f"{number:010}_{now:{_STAMP}}_as-of_{to_datetime(save.as_of):{_STAMP}}{ending}"
+    as_of = _NO_TIME if save.as_of == NEVER else f"{to_datetime(save.as_of):{_STAMP}}"
+    name = f"{number:010}_{now:{_STAMP}}_as-of_{as_of}{ending}"
     storage.write_atomically(storage.join(folder, name), save.to_bytes())
     _thin(earlier, now)
     return storage.join(folder, name)

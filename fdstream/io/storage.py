@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from fdstream.atomic import replacing
+from fdstream.atomic import refuse_secret, replacing
 from fdstream.errors import InputError
 
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
@@ -19,15 +19,6 @@ _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 
 def is_url(path: str) -> bool:
     return _URL.match(path) is not None
-
-
-def printable(path: str) -> str:
-    """Without a URI's options and user, which may hold a password.
-
-    >>> printable("kafka://me:secret@host/topic?sasl.password=secret")
-    'kafka://host/topic'
-    """
-    return re.sub(r"(?s)(?<=://)[^/?]*@|\?(?=[^/]*=).*", "", path)
 
 
 def join(folder: str, name: str) -> str:
@@ -111,6 +102,7 @@ def check_writable(path: str, folder: bool, trial: bool = True) -> None:
 
     Nothing is left behind. Without `trial` no file is made, and permissions are not checked.
     """
+    refuse_secret(path)
     if path in ("", "-"):
         raise InputError(f"{path!r} is not the path of a {'directory' if folder else 'file'}")
     try:
@@ -121,7 +113,7 @@ def check_writable(path: str, folder: bool, trial: bool = True) -> None:
         raise
     except Exception as error:  # each store has its own errors
         reason = getattr(error, "strerror", None) or error
-        raise InputError(f"cannot write {printable(path)}: {reason}") from error
+        raise InputError(f"cannot write {path}: {reason}") from error
 
 
 def _check_url(url: str, folder: bool, trial: bool) -> None:
@@ -165,6 +157,6 @@ def _beam(url: str) -> Any:
         return FileSystems.get_filesystem(url)
     except ValueError as error:
         raise InputError(
-            f"no installed file system reads {printable(url)}; gs:// needs fdstream[gcp], and "
+            f"no installed file system reads {url}; gs:// needs fdstream[gcp], and "
             "s3:// needs apache-beam[aws]"
         ) from error

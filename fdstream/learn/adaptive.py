@@ -80,6 +80,10 @@ class Adaptive:
             self._refit(unit)
         self._publish(window, self._pace.delay, window - min(scored for scored, _ in cohorts))
 
+    @property
+    def usual_rows(self) -> float | None:
+        return self._pace.usual_rows if self._pace.rows else None
+
     def rewind(self, window: int) -> None:
         """Take any later folds to have happened just before `window`, and forget their delays."""
         if self._pool.windows[-1] >= window:

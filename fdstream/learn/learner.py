@@ -46,6 +46,10 @@ class Learner:
         """The long-memory levels. With no set half-life, as of the last refit of the energies."""
         return self._adaptive.memory if self._adaptive else self._memory
 
+    @property
+    def usual_rows(self) -> float | None:
+        return self._adaptive.usual_rows if self._adaptive else None
+
     def fold(self, window: int, cohorts: Sequence[tuple[int, ScoreSketch]]) -> None:
         """Learn the labels that became known during `window`, as (score window, sketch) pairs."""
         cohorts = [(scored, sketch) for scored, sketch in cohorts if len(sketch.levels)]

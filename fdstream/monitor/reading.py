@@ -7,6 +7,7 @@ from dataclasses import replace
 from fdstream import rows
 from fdstream.errors import InputError
 from fdstream.events import Events
+from fdstream.negatives import NegativeTracker
 from fdstream.rows.settling import Batches
 from fdstream.settings import Settings
 
@@ -22,8 +23,9 @@ class EventReader:
 
     def events(self, fields: Collection[str]) -> Iterator[Events]:
         self.rows, self.rejected = 0, Counter()
+        tracker = NegativeTracker()
         for batch in self._batches(rows.needed_columns(self.settings, fields)):
-            parsed = rows.parse(batch, self.settings, wanted=fields)
+            parsed = rows.parse(batch, self.settings, wanted=fields, tracker=tracker)
             self.rows += batch.num_rows
             self.rejected.update(reason for _, reason in parsed.rejected)
             if len(parsed.events):

@@ -179,7 +179,7 @@ class Tally:
         columns[0] = np.nan if events.labels is None else events.labels
         columns[1] = 1.0 if events.weights is None else events.weights
         columns[2] = np.nan if events.probabilities is None else events.probabilities
-        columns[3] = scored
+        columns[3] = scored if events.uncounted is None else scored & ~events.uncounted
         columns[4:] = events.scores.T
         return (
             cls(columns) if len(events) <= _MOST_PLAIN_ROWS else cls(None, Sums.of(Rows(columns)))

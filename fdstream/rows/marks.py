@@ -6,6 +6,9 @@ JSON_LINE = "__fdstream_json_line__"
 UNREADABLE_LINE = "__fdstream_unreadable_line__"
 """A column with the text of each line that is no row, and null on the other rows."""
 
+REPEATED_FILE = "__fdstream_repeated_file__"
+"""A column of nulls on the rows of a file that has been read before, perhaps by another name."""
+
 DECIMAL = b"fdstream.decimal"
 """Field metadata on a column of CSV text: its `decimal`, as `cells.to_number` takes it."""
 

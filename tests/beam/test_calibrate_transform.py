@@ -137,15 +137,17 @@ def test_unusable_bounded_input_fails_the_job(batch, rows, settings, cause):
         batch.run(untimed(rows), outputs(**settings))
 
 
-def test_a_column_on_live_input_needs_max_lag_and_must_not_run_ahead(live):
+def test_a_column_on_live_input_needs_max_lag_and_a_row_far_ahead_is_only_scored(live):
     rows = make_rows(20)
     with pytest.raises(fdstream.InputError, match="max_lag"):
         live.run(script_of(rows), outputs(timestamp="timestamp"))
     script = script_of(rows)
     script[0][0].append(({**rows[0], "timestamp": 9e10}, rows[0]["timestamp"]))
     found = live.run(script, outputs(timestamp="timestamp", max_lag="1s"))
-    assert len(found["scores"]) == 20
-    assert ["far ahead" in letter["reason"] for letter in found["rejected"]] == [True]
+    assert (len(found["scores"]), found["rejected"]) == (21, [])
+    assert [row["calibration_status"] for row in found["scores"] if row["timestamp"] == 9e10] == [
+        "cold"
+    ]
 
 
 def test_nothing_in_a_live_stream_stops_the_job(live):
@@ -234,7 +236,7 @@ def test_the_state_left_after_four_times_the_windows_is_no_larger(live):
 
 def test_one_keys_rows_spread_evenly_over_the_shards():
     settings = Settings(window=WINDOW)
-    route = RouteScores(Plan(settings, Layout(shards=4), True, "Calibrate", None))
+    route = RouteScores(Plan(settings, Layout(shards=4), True, "Calibrate", None), teaches=True)
     route.setup()
     route.start_bundle()
     rows, cells = make_rows(400, 1), Counter()

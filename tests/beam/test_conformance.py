@@ -13,4 +13,6 @@ class TestInProcessRunners(Conformance, NeverWaiting):
         ids=["FnApi-bounded", "FnApi-live", "BundleBased-bounded", "BundleBased-live"],
     )
     def runner(self, request, tmp_path):
+        if request.param == (BUNDLE_BASED, True) and "joined" in request.node.name:
+            pytest.skip("it takes a minute here, so the integration tests run it")
         return Runner(request.param[0], tmp_path, live=request.param[1])

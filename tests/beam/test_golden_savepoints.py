@@ -1,6 +1,6 @@
-"""The state, timers and messages of live pipelines of format 1 continue as if never stopped.
+"""The state, timers and messages of live pipelines continue as if never stopped.
 
-Each golden file is what `Job.run_to_savepoint` gave in the first release.
+Each golden file is what `Job.run_to_savepoint` gave in the release that brought its format.
 """
 
 from operator import itemgetter
@@ -106,8 +106,8 @@ def backfill(name):
     return fdstream.calibrate(table, labels=labels, window=WINDOW, **JOBS[name]).to_pylist()
 
 
-def golden(name):
-    return read_savepoint((GOLDEN / f"savepoint-1-{name}.json.xz").read_bytes())
+def golden(name, version=1):
+    return read_savepoint((GOLDEN / f"savepoint-{version}-{name}.json.xz").read_bytes())
 
 
 def assert_continues(name, savepoint, folder):
@@ -124,9 +124,9 @@ def assert_continues(name, savepoint, folder):
     assert_frame_equal(pd.DataFrame(metrics), pd.DataFrame(unreported), rtol=0, atol=1e-9)
 
 
-@pytest.mark.parametrize("name", JOBS)
-def test_a_savepoint_of_format_1_continues(name, tmp_path):
-    assert_continues(name, golden(name), tmp_path)
+@pytest.mark.parametrize(("name", "version"), [*((name, 1) for name in JOBS), ("joined", 2)])
+def test_a_stored_savepoint_continues(name, version, tmp_path):
+    assert_continues(name, golden(name, version), tmp_path)
 
 
 def test_a_savepoint_of_this_release_continues(tmp_path):

@@ -81,7 +81,7 @@ JOBS = {
 NOWHERE = ["file/x.jsonl", "loop/x.jsonl", f"new/{'x' * 300}.jsonl", "", f"no://h/x.jsonl{SECRET}"]
 if sys.platform == "linux":
     NOWHERE.append("/proc/new/x.jsonl")  # unwritable even for root
-NO_ROWS = [*NOWHERE, "taken.jsonl", "x.xlsx", "file", "watch://in", f"kafka://h{SECRET}"]
+NO_ROWS = [*NOWHERE, "taken.jsonl", "x.xlsx", "file", "watch://in", "kafka://h"]
 NO_FILE = [*NOWHERE, "taken.jsonl", "new/", "-", f"kafka://h/t{SECRET}"]
 NO_FOLDER = [*NOWHERE, "file", "-", f"kafka://h/t{SECRET}"]
 

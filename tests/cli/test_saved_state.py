@@ -102,8 +102,10 @@ def test_input_from_long_before_the_save_is_refused(tmp_path, capsys):
         (lambda data: b"", [], "not an fdstream save"),
         (lambda data: b"\x80\x04cos\nsystem\n.", [], "not an fdstream save"),
         (lambda data: fdstream.ScoreSketch().to_bytes(), [], "not a save"),
-        (lambda data: data[:4] + struct.pack("<H", 2) + data[6:], [], "upgrade fdstream"),
+        (lambda data: data[:4] + struct.pack("<H", 99) + data[6:], [], "upgrade fdstream"),
         (bytes, ["--key", "key"], "key was None and is now key"),
+        (bytes, ["--score", "id"], "the score column was score and is now id"),
+        (bytes, ["--positive", "0"], "positive was 1 and is now 0"),
         (bytes, ["--energy", "rank"], "energy was learned and is now rank"),
     ],
 )

@@ -48,3 +48,11 @@ def test_a_key_in_the_metrics_is_escaped(runner, tmp_path):
     flags = ["--key", "key", "--metrics", tmp_path / "m.csv", *runner]
     assert calibrate(source, "-o", tmp_path / "o.jsonl", *flags) == 0
     assert {row["key"] for row in read_csv(tmp_path / "m.csv")} == {"'=1+1", "-7"}
+
+
+def test_an_escaped_name_is_read_back(tmp_path):
+    rows = [{"@timestamp": row.pop("timestamp"), **row} for row in make_rows(20)]
+    source, flags = write_rows(tmp_path / "a.jsonl", rows), ["--timestamp", "@timestamp"]
+    assert calibrate(source, "-o", tmp_path / "b.csv", *flags) == 0
+    assert calibrate(tmp_path / "b.csv", "-o", tmp_path / "c.csv", *flags) == 0
+    assert "'@timestamp" in read_csv(tmp_path / "c.csv")[0]

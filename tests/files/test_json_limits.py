@@ -5,7 +5,7 @@ import math
 
 import pyarrow.parquet as pq
 import pytest
-from command import calibrate, lines_of, read_rows, write_rows
+from command import calibrate, lines_of, read_rows, through_pipe, write_rows
 from streams import make_rows
 
 from fdstream.io import jsonl_input, writers
@@ -36,6 +36,18 @@ def test_a_deep_line_in_a_watched_file_is_malformed(tmp_path):
     (tmp_path / "a.jsonl").write_text(nested_line(520, '{"a":', "}") + nested_line(MAX_DEPTH))
     polled = open_source(f"watch://{tmp_path}").poll(30)
     assert (len(polled.rows), len(polled.malformed)) == (1, 1)
+
+
+def test_a_deep_message_is_one_dead_letter_beside_rows_that_are_held(tmp_path):
+    rows, deepest = make_rows(100), nested_line(MAX_DEPTH, '{"a":', "}")
+    text = deepest + nested_line(520, '{"a":', "}") + deepest.replace("0.5", "[]") + lines_of(rows)
+    found, errors = through_pipe(text, "--state", tmp_path, "--save-every", "0s", "--max-lag", "1h")
+    letters = [json.loads(line) for line in errors.splitlines() if line.startswith("{")]
+    assert len(found) == 101
+    assert [letter["reason"] for letter in letters] == [
+        f"the message is nested more than {MAX_DEPTH} deep",
+        "score is not a number",
+    ]
 
 
 def test_only_real_nesting_counts():

@@ -128,9 +128,9 @@ def test_malformed_messages_are_set_aside(new_topic):
     topic.send([{"n": 2}], times_ms=[2**62])
     with closing(open_source(topic.uri)) as source:
         polls = poll_until(source, lambda polled: polled.idle)
-    assert [row for polled in polls for row in polled.rows] == [{"n": 1}]
+    assert [row for polled in polls for row in polled.rows] == [{"n": 1}, {"n": 2}]
     payloads = [payload for polled in polls for payload, _ in polled.malformed]
-    assert payloads == [b"\xff", b"{", b"", b'{"n": 2}']
+    assert payloads == [b"\xff", b"{", b""]
     assert polls[-1].watermark <= time.time() * 1e6
 
 

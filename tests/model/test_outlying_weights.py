@@ -67,8 +67,15 @@ def test_a_large_batch_keeps_its_detail():
     scores, labels, weights, _ = rows(0, 20_000)
     weights[0] = 1e12
     with pytest.warns(UserWarning, match=LEFT_OUT):
-        model = fdstream.fit(scores, labels, weights)
-    assert model == fdstream.fit(scores[1:], labels[1:], weights[1:])
+        (calibrator := fdstream.Calibrator()).update(scores, labels, weights)
+    assert calibrator.model == fdstream.fit(scores[1:], labels[1:], weights[1:])
+
+
+def test_a_batch_fit_takes_a_huge_weight_as_a_count_and_says_so():
+    labels, weights = [0] + [0, 1] * 500, [1e6] + [1] * 1000
+    with pytest.warns(UserWarning, match="far more than the usual weight: 1"):
+        model = fdstream.fit(np.zeros(1001), labels, weights, energy="rank")
+    assert model.predict(0) == pytest.approx(500 / 1_001_000, rel=0.01)
 
 
 def test_one_in_every_window_is_never_taken_for_a_change():

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from fdstream.errors import InputError
 from fdstream.io.options import FileOptions, format_of
-from fdstream.io.paths import Partition, _files_under
+from fdstream.io.paths import Partition, files_under
 
 _BACKUP = (".old", ".bak")
 _ROTATED = re.compile(r"([._-]\d[\d._T-]*(\.gz)?|\.old|\.bak)$", re.IGNORECASE)
@@ -46,7 +46,7 @@ class Entry:
 def list_entries(folder: str, options: FileOptions) -> list[Entry]:
     """The files in name order, rotated ones such as app.jsonl.1 too. The folder may be missing."""
     try:
-        partitions = _files_under(folder, any_ending=True)
+        partitions = files_under(folder, any_ending=True)
     except (InputError, OSError):
         return []
     entries = []

@@ -1,0 +1,1 @@
+"""Runs in this process, as the command and `fdstream.calibrate` share them."""

@@ -1,0 +1,162 @@
+"""`calibrate`: the plain-function twin of the Beam transform."""
+
+import os
+import warnings
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from io import BytesIO
+from typing import Any
+
+import pyarrow as pa
+
+from fdstream.engine.backfill import Backfill
+from fdstream.engine.process import Engine
+from fdstream.engine.reading import Reader
+from fdstream.engine.results import all_rejected, numbered
+from fdstream.engine.serving import Served
+from fdstream.engine.table import batches_of, column_names, like, with_columns
+from fdstream.errors import CalibrationWarning, InputError
+from fdstream.io import storage
+from fdstream.io.digests import table_digest
+from fdstream.local.state import State, times_in
+from fdstream.local.summary import Outcome, summary_of, warnings_of
+from fdstream.model import Model
+from fdstream.monitor import SCHEMA
+from fdstream.rows.added import ADDED
+from fdstream.settings import Settings
+
+
+@dataclass(frozen=True)
+class Run:
+    """What `calibrate` gives with `full_output=True`.
+
+    Attributes:
+        table: the calibrated rows.
+        metrics: a row for each key and window, in a table of the same kind.
+        counts: of rows and labels by what became of them, such as `counts["labels_learned"]`.
+        models: the last model that the run fitted for each key, which is None without `key`.
+        summary: the text that the command would print.
+    """
+
+    table: Any
+    metrics: Any
+    counts: Counter[str]
+    models: dict[str | None, Model]
+    summary: str
+
+
+def calibrate(
+    table: Any,
+    *,
+    labels: Any = None,
+    state: str | os.PathLike[str] | None = None,
+    rerun: bool = False,
+    full_output: bool = False,
+    **settings: Any,
+) -> Any:
+    """The table with `probability`, `calibration_status` and `model_time` added.
+
+    Rows keep their order. Each gets the model fitted on the labels known before its window starts.
+    A row that cannot be read stays, with a null and the status "rejected: " and the reason. Rows
+    and labels that could not be used bring a `CalibrationWarning`.
+
+    Args:
+        table: an Arrow table or batch, or a pandas DataFrame. The result is of the same kind.
+        labels: a second table, if the labels are apart from the scores.
+        state: a folder. The run continues from the latest save there, if any, and adds one.
+        rerun: go back to the last save before these rows, and learn them anew.
+        full_output: give a `Run`, which also has the metrics, counts and models.
+        settings: the fields of `fdstream.settings.Settings`, such as `score` and `window`.
+
+    >>> table = pa.table(
+    ...     {"score": [1, 1, 1, 1, 9, 9] * 1000, "label": [0, 0, 0, 1, 0, 1] * 1000,
+    ...      "timestamp": ["2026-01-01"] * 3000 + ["2026-01-02"] * 3000}
+    ... )
+    >>> calibrated = calibrate(table, window="1d")
+    >>> calibrated["calibration_status"][0].as_py(), round(calibrated["probability"][-1].as_py(), 2)
+    ('cold', 0.5)
+    """
+    folder = None if state is None else os.fspath(state)
+    if folder is not None:
+        storage.check_writable(folder, folder=True)
+    elif rerun:
+        raise InputError("rerun goes back to an earlier save, so it needs state")
+    checked = Settings.of({**settings, "separate_labels": labels is not None})
+    checked = replace(checked, late_files=folder is not None)
+    run, outcome = run_table(table, checked, labels, folder, rerun, full_output)
+    for message in warnings_of(outcome, checked):
+        warnings.warn(message, CalibrationWarning, stacklevel=2)
+    return run if full_output else run.table
+
+
+def run_table(
+    table: Any,
+    settings: Settings,
+    labels: Any = None,
+    folder: str | None = None,
+    rerun: bool = False,
+    in_full: bool = False,
+) -> tuple[Run, Outcome]:
+    """Unless `in_full`, the run has no metrics and no models, which take time."""
+    if settings.timestamp is None:
+        raise InputError("timestamp must name a column; without times, use fdstream.fit")
+    reader, batches = _read(table, Reader.of_scores(settings))
+    metrics: list[dict[str, Any]] = []
+    models: dict[str | None, Model] = {}
+    with ExitStack() as stack:
+        state = State(folder, settings, stack, None, rerun, lambda: times_in(reader, batches))
+        engine = Engine(
+            settings,
+            state.save,
+            (lambda model: models.update({model.key: model})) if in_full else None,
+            metrics.append if in_full else None,
+            judge=in_full,
+        )
+        backfill = Backfill(engine, reader, state.save, BytesIO, saves=folder is not None)
+        digests: list[str] = []
+
+        def is_repeated(reader: Reader, batches: list[pa.RecordBatch]) -> bool:
+            if folder is None or settings.id:
+                return False
+            digests.append(table_digest(batches, reader.input))
+            return state.save is not None and digests[-1] in state.save.files
+
+        repeated = is_repeated(reader, batches)
+        for batch in batches:
+            backfill.add_scores(batch, repeated)
+        if backfill.rows and not backfill.valid_rows:
+            raise all_rejected("row", backfill.results.reasons, column_names(table))
+        if labels is not None:
+            has_served = "probability" in column_names(labels)
+            of_labels = _read(labels, Reader.of_labels(settings).with_probabilities(has_served))
+            _add_labels(backfill, *of_labels, is_repeated(*of_labels))
+        backfill.run()
+        added = [batch.select(ADDED) for batch, _ in backfill.results.onto(numbered(batches))]
+        added = added or [Served.expired(0).onto_batch(pa.record_batch({}))]
+        calibrated = with_columns(table, pa.Table.from_batches(added))
+        if backfill.save is not None:
+            state.write(backfill.save.with_files(() if backfill.results.reasons else digests))
+    outcome = Outcome(engine.counts, backfill.results.reasons, engine.totals)
+    counts = engine.counts + Counter(rows_rejected=outcome.reasons.total())
+    rows = like(table, pa.Table.from_pylist(metrics, SCHEMA)) if in_full else None
+    return Run(calibrated, rows, counts, models, summary_of(outcome, settings)), outcome
+
+
+def _add_labels(
+    backfill: Backfill, reader: Reader, batches: list[pa.RecordBatch], repeated: bool
+) -> None:
+    reasons: Counter[str] = Counter()
+    for batch in batches:
+        reasons.update(reason for _, reason in backfill.add_labels(reader, batch, repeated))
+    # There is no output in which a label could be set aside, and none may be lost in silence.
+    del reasons[f"{reader.settings.label} is blank"]
+    if reasons:
+        causes = "; ".join(f"{reason} ({count:,})" for reason, count in reasons.most_common())
+        raise InputError(f"some rows of labels cannot be read: {causes}")
+
+
+def _read(table: Any, reader: Reader) -> tuple[Reader, list[pa.RecordBatch]]:
+    """The reader once it knows how times are written, and the columns that it needs."""
+    batches = batches_of(table, reader.columns)
+    return reader.settled(lambda wanted: (batch.select(wanted) for batch in batches)), batches

@@ -1,0 +1,95 @@
+"""The save that a run begins from, and the folder that it alone may save in while it runs."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+
+import pyarrow as pa
+
+from fdstream.engine.migration import opened
+from fdstream.engine.reading import Reader
+from fdstream.engine.save import Save
+from fdstream.engine.time_histogram import TimeHistogram
+from fdstream.errors import InputError
+from fdstream.io import storage
+from fdstream.io.saves import latest_save, read_save, save_before, write_save
+from fdstream.settings import Settings
+
+
+class State:
+    """Holds the folder's lock until `stack` closes.
+
+    Args:
+        warm_start: a save, or a folder of them, to begin from in place of this folder's latest.
+        rerun: whether to begin from the folder's last save before the input.
+        input_times: reads a bounded input for its times, which is seldom needed.
+
+    Attributes:
+        path: the file of the save that the run begins from.
+        save: that save.
+        input_start: as `migration.opened` was given it.
+        goes_back: whether the run undoes what earlier ones learned.
+    """
+
+    def __init__(
+        self,
+        folder: str | None,
+        settings: Settings,
+        stack: ExitStack,
+        warm_start: str | None = None,
+        rerun: bool = False,
+        input_times: Callable[[], TimeHistogram] | None = None,
+    ) -> None:
+        self.folder = folder
+        if folder and not storage.is_url(folder):
+            _lock(folder, stack)
+        self._latest = self.path = latest_save(folder) if folder else None
+        self.input_start: int | None = None
+        if warm_start:
+            self.path = latest_save(warm_start) or warm_start
+        elif rerun and folder and input_times and (times := input_times()).total:
+            self.path = save_before(folder, times.bulk_start())
+        self.save = read_save(self.path) if self.path else None
+        self.goes_back = rerun or bool(warm_start and settings.ignore_labels)
+        if (stored := self.save) is not None:
+            if stored.kept_from is None and input_times and (times := input_times()).total:
+                self.input_start = times.start()
+            self.save = opened(stored, settings, self.input_start)
+            self.goes_back |= self.save.as_of < stored.as_of
+
+    def write(self, save: Save) -> None:
+        if not self.folder:
+            return
+        # An object store has no locks, so there a second job shows only by its saves.
+        if latest_save(self.folder) != self._latest:
+            raise _in_use(self.folder)
+        path = write_save(self.folder, save)
+        self._latest = self._latest if save.partial else path
+
+
+def times_in(reader: Reader, batches: Iterable[pa.RecordBatch]) -> TimeHistogram:
+    return TimeHistogram.merged(
+        TimeHistogram.of(reader.read(batch).events.time, reader.settings.window_us)
+        for batch in batches
+    )
+
+
+def _lock(folder: str, stack: ExitStack) -> None:
+    """The system drops the lock with the process, so a killed job leaves none behind."""
+    if sys.platform == "win32":
+        return
+    import fcntl
+
+    os.makedirs(folder, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    stack.callback(os.close, descriptor)
+    with suppress(OSError):  # some network file systems cannot lock a folder
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise _in_use(folder) from None
+
+
+def _in_use(folder: str) -> InputError:
+    return InputError(f"another job is using the state in {folder}; give each job its own folder")
