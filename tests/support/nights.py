@@ -70,9 +70,9 @@ class Nights:
 
     KINDS = ("python", "files", "beam", "pipe")
 
-    def __init__(self, folder, **settings):
+    def __init__(self, folder, runner=("--runner=FnApiRunner",), **settings):
         self.folder, self.state, self.settings = folder, folder / "state", settings
-        self.metrics = []
+        self.metrics, self._runner = [], runner
 
     def run(self, kind, *files, labels=None, **more):
         """Gives the rows that come out for these lists of rows."""
@@ -91,10 +91,7 @@ class Nights:
             print(ran.stdout)
         else:
             paths = [str(write_rows(self._new_path(), each)) for each in files]
-            assert (
-                main(["calibrate", *paths, *flags, *["--runner=FnApiRunner"] * (kind == "beam")])
-                == 0
-            )
+            assert main(["calibrate", *paths, *flags, *self._runner * (kind == "beam")]) == 0
         self.metrics += read_rows(metrics)
         return read_rows(output)
 
