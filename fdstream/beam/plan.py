@@ -1,18 +1,17 @@
 """Everything about one `Calibrate` that its workers need."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
 from fdstream import codec
 from fdstream.beam.messages import Answer
 from fdstream.beam.shelf import Shelf
-from fdstream.engine import rules, wrong_times
+from fdstream.engine import rules
 from fdstream.engine.extent import Extent
 from fdstream.engine.history import History
 from fdstream.engine.join import Join
-from fdstream.engine.migration import opened
-from fdstream.engine.process import Engine
+from fdstream.engine.migration import opened, with_held_added
 from fdstream.engine.save import Save
 from fdstream.engine.scorekeeper import Scorekeeper
 from fdstream.engine.time_histogram import TimeHistogram
@@ -32,10 +31,7 @@ class WarmStart(NamedTuple):
 @lru_cache(maxsize=2)
 def _load(path: str, settings: Settings, input_start: int | None, live: bool) -> WarmStart:
     save = opened(read_save(path), settings, input_start)
-    if live and (held := save.held_events):  # they wait for their windows like any others
-        engine = Engine(settings, save, on_metrics=print if save.metrics else None)
-        engine.add_held(held[held.time <= wrong_times.today()])
-        save = replace(engine.save(), held=None)
+    save = with_held_added(save, settings) if live else save
     keepers = save.metrics["keepers"] if save.metrics else ()
     return WarmStart(
         save,

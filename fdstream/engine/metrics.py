@@ -33,7 +33,7 @@ class Metrics:
         return self._keepers[key]
 
     def add_served(self, served: Events) -> None:
-        if self._join is not None:
+        if self._join is not None and served.digests is not None:
             served = self._join.add_events(served.but(segments=None), Counter())
         self._add(served, score_tallies)
 

@@ -1,11 +1,13 @@
-"""Bringing a save of format 1 up to date, and repairing one whose clock a few rows had moved."""
+"""Making a save ready to continue from: under changed settings, or from format 1."""
 
 from dataclasses import replace
 
 from fdstream.engine import rules, wrong_times
 from fdstream.engine.join import Join
+from fdstream.engine.process import Engine
 from fdstream.engine.save import Save
 from fdstream.engine.timeline import Timeline
+from fdstream.events import Events
 from fdstream.model import Model
 from fdstream.settings import Settings
 
@@ -20,10 +22,32 @@ def opened(save: Save, settings: Settings, input_start: int | None = None) -> Sa
     """
     save.check(settings)
     if save.kept_from is not None:
-        return save
+        held = save.held_events
+        return with_held_added(save, settings) if held and not _fits(held, settings) else save
     save = _migrated(save, settings)
     start = _true_clock(save, settings, input_start)
     return save if start is None else _rewound(save, settings, start)
+
+
+def with_held_added(save: Save, settings: Settings) -> Save:
+    """The save with its held rows pending like any others, for a job that cannot judge them."""
+    if (held := save.held_events) is None:
+        return save
+    engine = Engine(settings, save, on_metrics=(lambda _: None) if save.metrics else None)
+    engine.add_held(held[held.time <= wrong_times.today()])
+    return engine.save()
+
+
+def _fits(events: Events, settings: Settings) -> bool:
+    """Whether they have the columns of the rows that these settings read."""
+    inline = not settings.separate_labels
+    wanted = {
+        "labels": inline,
+        "label_time": inline and settings.label_time,
+        "weights": settings.weight,
+        "digests": settings.id,
+    }
+    return all((name in events.columns()) == bool(read) for name, read in wanted.items())
 
 
 def _migrated(save: Save, settings: Settings) -> Save:

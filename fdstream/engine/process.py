@@ -63,7 +63,7 @@ class Engine:
 
     def add_scores(self, events: Events) -> None:
         """Learn from scored rows, and from the labels that they hold."""
-        if self.join is not None:
+        if self.join is not None and events.digests is not None:
             events = self.join.add_events(events, self._learned)
         self._add(events, score_lessons)
 

@@ -339,6 +339,18 @@ def test_python_warns_of_what_the_summary_would_and_is_otherwise_silent(tmp_path
     ]
 
 
+@every_kind
+def test_held_rows_keep_their_labels_when_labels_begin_to_come_apart(kind, tmp_path):
+    scores, labels = positives_apart(ROWS, longest=1)
+    cut = next(row["id"] for row in ROWS if row["timestamp"] >= START + 2 * DAY) + 2
+    nights = Nights(tmp_path, horizon="6h", silence="negative")
+    nights.run("python", ROWS[:cut])
+    assert len(read_save(str(nights.state)).held_events) == 2
+    later = [label for label in labels if label["id"] >= cut]
+    found = nights.run(kind, scores[cut:], labels=later, id="id", label="none")
+    assert_same(found, unbroken(ROWS, **nights.settings))
+
+
 def test_too_many_keys_are_refused(monkeypatch):
     monkeypatch.setattr("fdstream.engine.rules.MOST_KEYS", 100)
     with pytest.raises(fdstream.InputError, match=r"more than 100 values.*--segment"):
