@@ -16,7 +16,7 @@ from fdstream.beam.parcels import Scored
 from fdstream.beam.plan import Plan
 from fdstream.engine import rules
 from fdstream.engine.lessons import Lesson
-from fdstream.engine.save import kept_from
+from fdstream.engine.save import kept_at
 from fdstream.summary import Summary
 
 
@@ -41,7 +41,7 @@ class BoundedLearner(beam.DoFn):
 
         last = extent.last(settings)
         closing = rules.last_model_window(settings, last)
-        oldest = rules.kept_from(settings, plan.warm_start_clock, kept_from(plan.save))
+        oldest = kept_at(plan.warm_start_clock, plan.save, settings)
         for window in sorted({*requests, last, closing}):
             for change in timeline.advance(window, counts if window <= closing else Counter()):
                 encoded, answer = encode_change(change)

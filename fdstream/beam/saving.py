@@ -10,10 +10,9 @@ from fdstream import codec
 from fdstream.beam.census import Census
 from fdstream.beam.elements import stamped
 from fdstream.beam.plan import Plan
-from fdstream.engine import rules
 from fdstream.engine.fingerprints import SCORES, Fingerprints
 from fdstream.engine.join import Join
-from fdstream.engine.save import Save, fingerprints_of, kept_from
+from fdstream.engine.save import Save, fingerprints_of, kept_at
 from fdstream.events import Events
 
 
@@ -30,7 +29,7 @@ class Record(beam.DoFn):
 
     def process(self, events: Events, census: Census) -> None:
         plan, settings, self._clock = self._plan, self._plan.settings, census.extent.as_of
-        self._read.expire(rules.kept_from(settings, self._clock, kept_from(plan.save)))
+        self._read.expire(kept_at(self._clock, plan.save, settings))
         self._read.add(events, self._source)
         if self._source == SCORES and (later := census.extent.split(events, settings)[1]):
             self._held.append(later.to_fields())

@@ -11,11 +11,11 @@ import apache_beam as beam
 
 from fdstream.beam.brokers import ReadMessages, WriteMessages
 from fdstream.cli import on_beam
-from fdstream.cli.following import is_broker
 from fdstream.cli.job import Job
 from fdstream.cli.live import check_live_inputs
 from fdstream.engine.reading import Reader
 from fdstream.errors import InputError
+from fdstream.io.addresses import is_broker
 from fdstream.io.jsonl import encode
 from fdstream.io.live import is_live
 from fdstream.io.options import FileOptions

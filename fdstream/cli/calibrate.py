@@ -10,7 +10,7 @@ from fdstream.cli.job import Job
 from fdstream.cli.spool import spooled
 from fdstream.errors import InputError
 from fdstream.io import storage
-from fdstream.io.addresses import KAFKA, PUBSUB, WATCH
+from fdstream.io.addresses import WATCH, is_broker
 from fdstream.io.options import FileOptions
 from fdstream.settings import Layout, Settings
 
@@ -73,7 +73,7 @@ def _is_on_cluster(args: argparse.Namespace) -> bool:
 
 
 def _takes_late_files(job: Job, live: bool, runner: str | None) -> bool:
-    if (live and runner) or job.input[0].startswith((KAFKA, PUBSUB)):
+    if (live and runner) or is_broker(job.input[0]):
         return False
     return bool(job.state or job.warm_start or job.input[0].startswith(WATCH))
 

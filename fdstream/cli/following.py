@@ -16,7 +16,7 @@ from fdstream.engine.repeats import Repeats
 from fdstream.engine.save import Save
 from fdstream.engine.watermark import QUIET_SECONDS, RowWatermark
 from fdstream.events import Events
-from fdstream.io.addresses import KAFKA, PUBSUB, WATCH
+from fdstream.io.addresses import WATCH, is_broker
 from fdstream.io.jsonl import encode
 from fdstream.io.live import Polled, open_source
 from fdstream.io.messages import Row, wall_clock
@@ -24,11 +24,6 @@ from fdstream.io.options import FileOptions
 
 _BETWEEN_DELIVERIES = 0.3
 """In seconds. Files that come closer together are one delivery, as in one run."""
-
-
-def is_broker(uri: str) -> bool:
-    """Whether the source has times and a watermark of its own."""
-    return uri.startswith((KAFKA, PUBSUB))
 
 
 class Batch(NamedTuple):

@@ -11,7 +11,7 @@ from fdstream.cli.job import Job
 from fdstream.cli.writing import beside
 from fdstream.errors import InputError
 from fdstream.io import storage
-from fdstream.io.addresses import KAFKA, PUBSUB, WATCH, KafkaAddress, pubsub_path
+from fdstream.io.addresses import KAFKA, PUBSUB, WATCH, KafkaAddress, is_broker, pubsub_path
 from fdstream.io.live import is_appendable
 from fdstream.io.options import FORMATS, FileOptions, format_of
 from fdstream.io.output import Output, shard_name
@@ -110,7 +110,7 @@ def _page(flag: str, path: str) -> _Target:
 
 def _replaced(flag: str, path: str, trial: bool) -> _Target:
     """Rows from a run over files."""
-    if path.startswith((KAFKA, PUBSUB)):
+    if is_broker(path):
         raise InputError(f"only a live job writes to a topic; read a folder as {WATCH}DIR")
     if path == "-":
         return _Target(flag, path)

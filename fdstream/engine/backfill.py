@@ -17,7 +17,7 @@ from fdstream.engine.process import Engine
 from fdstream.engine.reading import Reader
 from fdstream.engine.repeats import Repeats
 from fdstream.engine.results import Results
-from fdstream.engine.save import Save, fingerprints_of, kept_from
+from fdstream.engine.save import Save, fingerprints_of, kept_at
 from fdstream.engine.serving import Served
 from fdstream.engine.sorter import Columns, Cursor, Sorter
 from fdstream.engine.time_histogram import TimeHistogram
@@ -162,7 +162,7 @@ class Backfill:
         held = earlier.held_events if earlier else None
         extent = Extent.of(times, settings, self._engine.clock, held, self._saves)
         self._engine.counts.update(extent.counts)
-        self._read.expire(rules.kept_from(settings, extent.as_of, kept_from(earlier)))
+        self._read.expire(kept_at(extent.as_of, earlier, settings))
         return extent
 
     def _take_held(self, extent: Extent) -> list[Events]:

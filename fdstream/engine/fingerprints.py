@@ -5,7 +5,6 @@ bottom-k sample: a row with such a hash is still known exactly, and stands for t
 """
 
 from collections.abc import Iterator, Sequence
-from hashlib import blake2b
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ from fdstream.arrays import Ints
 from fdstream.durations import HOUR
 from fdstream.engine import rules, wrong_times
 from fdstream.engine.groups import groups
+from fdstream.engine.reading import digests_of
 from fdstream.events import Events
 from fdstream.settings import Settings
 
@@ -51,7 +51,7 @@ def hashed(events: Events, stream: str, settings: Settings, since: int = rules.N
     assert events.scores is not None
     columns = [events.time, *np.atleast_2d(events.scores.T + 0.0)]  # so that -0.0 is 0.0
     for names in filter(None, (events.keys, events.segments)):
-        columns.append(_hashes_of(names.names)[names.codes])
+        columns.append(digests_of(names.names)[names.codes])
     if stream == LABELS and events.labels is not None:
         # Only where silence is negative can a second label for an event correct the first.
         columns += [times, events.labels + 0.0] if settings.silence == "negative" else [times]
@@ -71,11 +71,6 @@ def streams_in(events: Events, source: str) -> Sequence[str]:
 
 def times_of(events: Events, stream: str) -> Ints:
     return events.label_time if stream == LABELS and events.label_time is not None else events.time
-
-
-def _hashes_of(names: Sequence[str]) -> Hashes:
-    digests = (blake2b(name.encode("utf-8", "surrogatepass"), digest_size=8) for name in names)
-    return np.frombuffer(b"".join(digest.digest() for digest in digests), "<u8")
 
 
 class Hour(NamedTuple):

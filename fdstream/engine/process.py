@@ -11,7 +11,7 @@ from fdstream.engine.history import History
 from fdstream.engine.join import Join
 from fdstream.engine.lessons import Lesson, label_lessons, score_lessons
 from fdstream.engine.metrics import Metrics
-from fdstream.engine.save import Save, kept_from
+from fdstream.engine.save import Save, kept_at
 from fdstream.engine.scorekeeper import before_sampling
 from fdstream.engine.serving import Served
 from fdstream.engine.timeline import Timeline, summarise
@@ -59,7 +59,7 @@ class Engine:
     @property
     def kept_from(self) -> int:
         """Rows before this time have expired."""
-        return rules.kept_from(self.settings, self.clock, kept_from(self._earlier))
+        return kept_at(self.clock, self._earlier, self.settings)
 
     def add_scores(self, events: Events) -> None:
         """Learn from scored rows, and from the labels that they hold."""

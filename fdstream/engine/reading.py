@@ -1,6 +1,6 @@
 """Which columns each stream of rows supplies."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from typing import Any, Self, TypeAlias
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fdstream.arrays import Flags, Ints
 from fdstream.engine import rules
-from fdstream.events import Events, Texts
+from fdstream.events import Events
 from fdstream.negatives import NegativeTracker
 from fdstream.rows import Parsed, needed_columns, parse, settle
 from fdstream.rows.marks import REPEATED_FILE
@@ -86,7 +86,7 @@ class Reader:
         )
         events = parsed.events
         if events.ids is not None:
-            events = events.but(ids=None, digests=_digests(events.ids))
+            events = events.but(ids=None, digests=digests_of(events.ids.tolist()))
             parsed = replace(parsed, events=events)
         if self.is_labels and events.labels is not None:
             parsed = reject(parsed, np.isnan(events.labels), f"{self.settings.label} is blank")
@@ -139,10 +139,10 @@ def reject(parsed: Parsed, faulty: Flags, reason: str) -> Parsed:
     return Parsed(parsed.events[~faulty], kept[~faulty], sorted(rejected), parsed.negatives)
 
 
-def _digests(ids: Texts) -> NDArray[np.uint64]:
-    """Eight bytes for each id. Among a billion pending, one label in 18 billion meets a twin."""
+def digests_of(texts: Iterable[str]) -> NDArray[np.uint64]:
+    """Eight bytes for each. Among a billion pending ids, one label in 18 billion meets a twin."""
     blank, digests = blake2b(digest_size=8), []
-    for text in ids.tolist():
+    for text in texts:
         hashed = blank.copy()  # a third quicker than making one
         hashed.update(text.encode("utf-8", "surrogatepass"))
         digests.append(hashed.digest())

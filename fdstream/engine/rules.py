@@ -49,9 +49,9 @@ def furthest_lead(settings: Settings) -> int:
     return max(TOLERANCE, settings.window_us)
 
 
-def kept_from(settings: Settings, clock: int, before: int = NEVER) -> int:
-    """The time from which state is whole enough to take late rows. It never goes back."""
-    return before if clock == NEVER else max(before, start(settings, oldest_open(settings, clock)))
+def kept_from(settings: Settings, clock: int) -> int:
+    """The time from which state is whole enough to take late rows."""
+    return NEVER if clock == NEVER else start(settings, oldest_open(settings, clock))
 
 
 def check_keys(count: int, settings: Settings) -> None:

@@ -56,7 +56,7 @@ class Save:
         if earlier is not None:
             kept = ("fingerprints", "files", "read_to", "live")
             fields = {name: getattr(earlier, name) for name in kept} | fields
-        since = rules.kept_from(settings, as_of, kept_from(earlier))
+        since = kept_at(as_of, earlier, settings)
         shape, ignored = shape_of(settings), settings.ignored_us
         fields["earlier_as_of"] = earlier.as_of if earlier else rules.NEVER
         return cls(shape=shape, as_of=as_of, kept_from=since, ignored=ignored, **fields)
@@ -97,10 +97,7 @@ class Save:
 
     def check_can_serve(self, times: TimeHistogram, settings: Settings) -> None:
         """Refuse a bounded input of which most would expire."""
-        if (
-            2 * times.rows_to(rules.kept_from(settings, self.as_of, kept_from(self)) - 1)
-            > times.total
-        ):
+        if 2 * times.rows_to(kept_at(self.as_of, self, settings) - 1) > times.total:
             raise InputError(
                 f"the saved state is as of {self.as_of_text}, and most of the input is older: its "
                 "models would come from those rows' future. Give newer rows; or --rerun "
@@ -116,6 +113,11 @@ class Save:
 
 def kept_from(save: Save | None) -> int:
     return rules.NEVER if save is None or save.kept_from is None else save.kept_from
+
+
+def kept_at(clock: int, earlier: Save | None, settings: Settings) -> int:
+    """`Save.kept_from` for a run that began from `earlier`. It never goes back."""
+    return max(kept_from(earlier), rules.kept_from(settings, clock))
 
 
 def fingerprints_of(save: Save | None, settings: Settings) -> Fingerprints:

@@ -83,9 +83,7 @@ class Timeline:
             cohorts = list(self._cohorts(lessons, counts))
             counts.subtract(self._counted)
             self._counted = Counter()
-            if cohorts and self.settings.weight:
-                self._count_outliers(cohorts, counts)
-            model = self._fold(closed, cohorts) if fit and cohorts else None
+            model = self._fold(closed, cohorts, counts, fit) if cohorts else None
             if model is not None or self._feed_dead != was_dead:
                 counts["feed_outages"] += self._feed_dead and not was_dead
                 yield Change(closed + 1, model, self._feed_dead)
@@ -132,12 +130,6 @@ class Timeline:
                 counts.update(_counts_of(rows, summary))
                 yield cohort, summary
 
-    def _count_outliers(self, cohorts: list[tuple[int, Summary]], counts: Counter[str]) -> None:
-        found = self._calibrator.review(cohorts)
-        counts["labels_learned"] -= found.outliers
-        counts["weight_outliers"] += found.outliers
-        counts["weight_restarts"] += found.restart
-
     def _is_ignored(self, first: int, last: int) -> bool:
         """Whether any of these windows touches the range of `ignore_labels`."""
         if self.settings.ignored_us is None:
@@ -146,9 +138,15 @@ class Timeline:
         settings = self.settings
         return rules.start(settings, first) < end and start < rules.start(settings, last + 1)
 
-    def _fold(self, window: int, cohorts: list[tuple[int, Summary]]) -> Model | None:
-        self._calibrator.fold(window, cohorts)
-        return self._model_for(window + 1)
+    def _fold(
+        self, window: int, cohorts: list[tuple[int, Summary]], counts: Counter[str], fit: bool
+    ) -> Model | None:
+        found = self._calibrator.fold(window, cohorts) if fit else self._calibrator.review(cohorts)
+        if self.settings.weight:
+            counts["labels_learned"] -= found.outliers
+            counts["weight_outliers"] += found.outliers
+            counts["weight_restarts"] += found.restart
+        return self._model_for(window + 1) if fit else None
 
     def _model_for(self, window: int) -> Model | None:
         model = self._calibrator.model

@@ -11,6 +11,11 @@ KAFKA, PUBSUB, WATCH = "kafka://", "pubsub://", "watch://"
 KAFKA_FORM = f"{KAFKA}HOST:PORT[,HOST:PORT]/TOPIC[?OPTIONS]"
 
 
+def is_broker(uri: str) -> bool:
+    """Whether it names a topic or a subscription, which has times and a watermark of its own."""
+    return uri.startswith((KAFKA, PUBSUB))
+
+
 @dataclass(frozen=True, repr=False)  # its options may hold a password
 class KafkaAddress:
     servers: str

@@ -17,8 +17,7 @@ from fdstream.rows.json_lines import MAX_DEPTH, is_too_deep, to_object
 Row = dict[str, Any]
 
 RowTimes = Callable[[list[Row]], Ints]
-"""Gives each row's time in microseconds, or `NO_TIME`."""
-NO_TIME = -(2**62)
+"""Gives each row's time in microseconds, or `rules.NEVER`."""
 
 MOST_MESSAGES = 10_000
 """In one poll: enough to hide the cost per batch, and few enough to answer within a second."""

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from fdstream.errors import InputError
 from fdstream.io import storage
-from fdstream.io.addresses import KAFKA, PUBSUB, WATCH, KafkaAddress
+from fdstream.io.addresses import KAFKA, WATCH, KafkaAddress, is_broker
 from fdstream.io.paths import Selection, expand, identity
 
 _KAFKA_PORT = "9092"
@@ -48,7 +48,7 @@ class Inputs:
         for uri in uris:
             path = uri.removeprefix(WATCH)
             self.identities |= identities(path, "stdin")
-            if path == "-" or path.startswith((KAFKA, PUBSUB)):
+            if path == "-" or is_broker(path):
                 continue
             if not os.path.isfile(path):
                 self._selections.append(Selection(path, any_ending))

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from fdstream.engine.rules import NEVER
 from fdstream.io.live import open_source
-from fdstream.io.messages import NO_TIME
 from fdstream.io.options import FileOptions
 from fdstream.io.text import LONGEST_ROW
 from fdstream.io.watch import content, history
@@ -323,7 +323,7 @@ def test_what_cannot_be_read_is_reported_once(job, tmp_path, name, data, rows, r
 
 
 def seconds(rows):
-    return np.array([int(row["t"]) * 10**6 if row.get("t") else NO_TIME for row in rows], np.int64)
+    return np.array([int(row["t"]) * 10**6 if row.get("t") else NEVER for row in rows], np.int64)
 
 
 def write_hosts(folder, hosts, days, size, ending="jsonl", wrong=lambda at: None):

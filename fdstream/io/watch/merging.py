@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from fdstream.arrays import Ints
-from fdstream.io.messages import NO_TIME, RowTimes
+from fdstream.engine.rules import NEVER
+from fdstream.io.messages import RowTimes
 from fdstream.io.watch.cursor import Cursor
 from fdstream.io.watch.ordering import merge_keys
 from fdstream.io.watch.records import Item
@@ -74,7 +75,7 @@ def merge(queues: Sequence[Queue], most: int) -> tuple[list[Item], list[int]]:
 
 
 def _times(items: list[Item], times_of: RowTimes) -> Ints:
-    times = np.full(len(items), NO_TIME)
+    times = np.full(len(items), NEVER)
     if rows := [item for item in items if isinstance(item, dict)]:
         times[[isinstance(item, dict) for item in items]] = times_of(rows)
     return times

@@ -6,7 +6,8 @@ import numpy as np
 
 from fdstream.arrays import Ints
 from fdstream.durations import DAY
-from fdstream.io.messages import NO_TIME, wall_clock
+from fdstream.engine.rules import NEVER
+from fdstream.engine.wrong_times import today
 
 _FAR = 30 * DAY
 _FEW = 0.1
@@ -17,12 +18,12 @@ def merge_keys(times: Ints, earlier: int = 0) -> Ints:
 
     The longest run of times in order is trusted, and each other row stays behind its neighbour.
 
-    >>> merge_keys(np.array([900, 1, 2, NO_TIME, 700, 800, 3, -50, 4, 5])).tolist()
+    >>> merge_keys(np.array([900, 1, 2, NEVER, 700, 800, 3, -50, 4, 5])).tolist()
     [1, 1, 2, 2, 2, 2, 3, 3, 4, 5]
     """
-    trusted = np.flatnonzero((times > NO_TIME) & (times < wall_clock() + DAY))
+    trusted = np.flatnonzero((times > NEVER) & (times < today()))
     if not len(trusted):
-        return np.full(len(times), NO_TIME)
+        return np.full(len(times), NEVER)
     # A wrong time at either end of a file is in order, so only its distance gives it away.
     lead = times[trusted] - np.median(times[trusted])
     is_far = (lead if earlier else np.abs(lead)) > _FAR
