@@ -38,6 +38,7 @@ lint: $(VENV)/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 check-install: $(VENV)/dev.installed
 	scripts/check-install.sh $(BIN)

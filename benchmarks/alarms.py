@@ -15,8 +15,8 @@ from dataclasses import replace
 import numpy as np
 
 from fdstream import Calibrator
-from fdstream.events import Events
-from fdstream.monitor import Monitor, Tally
+from fdstream.monitor import MetricsAccumulator, Monitor
+from fdstream.parse.events import Events
 from fdstream.settings import Settings
 
 SETTINGS = Settings()
@@ -65,7 +65,7 @@ class Stream:
         time = np.zeros(self.rows, np.int64)
         served = self.calibrator.predict(scores)
         events = Events(time=time, scores=scores, labels=labels, probabilities=served)
-        row = self.monitor.row(None, self.window, Tally.of(events), self.model)
+        row = self.monitor.row(None, self.window, MetricsAccumulator.of(events), self.model)
         self.window += 1
         self.calibrator.update(scores, labels)
         if self.calibrator.model and not np.isnan(labels).all():

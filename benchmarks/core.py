@@ -22,7 +22,7 @@ from sklearn.isotonic import IsotonicRegression
 from timing import best_times, duration, machine, print_table, speedup
 
 import fdstream
-from fdstream.blocks import blocks
+from fdstream._base.blocks import blocks
 
 Isotonic = partial(IsotonicRegression, out_of_bounds="clip")
 

@@ -17,10 +17,10 @@ from scipy.signal import lfilter
 from scipy.special import expit
 
 import fdstream
+from fdstream._base.durations import HOUR
 from fdstream.backtest.interval import blocks_of_time, excess_interval
-from fdstream.durations import HOUR
-from fdstream.events import Events
-from fdstream.monitor import Monitor, Tally, Totals
+from fdstream.monitor import MetricsAccumulator, Monitor, Totals
+from fdstream.parse.events import Events
 from fdstream.settings import Settings
 
 RNG = np.random.default_rng(0)
@@ -54,8 +54,8 @@ def metrics():
     events = Events(time=time_column, scores=scores, labels=labels, probabilities=served)
     one, monitor = events[:1], Monitor(Settings())
     print(f"closing summary: {seconds(lambda: Totals().add(events), 5) * 1e3:.0f} ns a row")
-    print(f"tally: {seconds(lambda: Tally.of(events), 3) * 1e3:.0f} ns a row")
-    spent = seconds(lambda: monitor.row(None, 0, Tally.of(one), None), 2000)
+    print(f"tally: {seconds(lambda: MetricsAccumulator.of(events), 3) * 1e3:.0f} ns a row")
+    spent = seconds(lambda: monitor.row(None, 0, MetricsAccumulator.of(one), None), 2000)
     print(f"metrics of a window of one row: {spent * 1e6:.0f} µs")
 
 

@@ -7,13 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fdstream._base.errors import CalibrationWarning, FormatError, InputError
     from fdstream.backtest import evaluate
-    from fdstream.calibrator import Calibrator, fit
-    from fdstream.errors import CalibrationWarning, FormatError, InputError
-    from fdstream.fermi_dirac import FermiDirac
     from fdstream.io.published import LatestModel
+    from fdstream.learn.calibrator import Calibrator, fit
     from fdstream.local.batch import Run, calibrate
     from fdstream.model import Model, load
+    from fdstream.model.fermi_dirac import FermiDirac
     from fdstream.sketch import ScoreSketch
 
 __version__ = "0.1.0"
@@ -36,18 +36,18 @@ __all__ = [
 
 # Names load on first use, so that `fdstream --help` need not wait for numpy, scipy and Arrow.
 _HOMES = {
-    "CalibrationWarning": "errors",
-    "Calibrator": "calibrator",
-    "FermiDirac": "fermi_dirac",
-    "FormatError": "errors",
-    "InputError": "errors",
+    "CalibrationWarning": "_base.errors",
+    "Calibrator": "learn.calibrator",
+    "FermiDirac": "model.fermi_dirac",
+    "FormatError": "_base.errors",
+    "InputError": "_base.errors",
     "LatestModel": "io.published",
     "Model": "model",
     "Run": "local.batch",
     "ScoreSketch": "sketch",
     "calibrate": "local.batch",
     "evaluate": "backtest",
-    "fit": "calibrator",
+    "fit": "learn.calibrator",
     "load": "model",
 }
 

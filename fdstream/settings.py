@@ -10,8 +10,15 @@ from functools import cached_property
 from numbers import Integral
 from typing import Any, Self
 
-from fdstream.durations import DAY, HOUR, Duration, format_duration, from_datetime, parse_duration
-from fdstream.errors import InputError
+from fdstream._base.durations import (
+    DAY,
+    HOUR,
+    Duration,
+    format_duration,
+    from_datetime,
+    parse_duration,
+)
+from fdstream._base.errors import InputError
 
 
 def setting(default: Any, help: str, metavar: str | None = None, **flag: Any) -> Any:

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from fdstream.arrays import Floats, Ints
+from fdstream._base.arrays import Floats, Ints
+from fdstream._base.errors import InputError
 from fdstream.backtest.interval import excess_interval
 from fdstream.backtest.labelled import Labelled
 from fdstream.backtest.peers import Bins, Isotonic, Peer, Platt, as_log_odds
 from fdstream.backtest.result import Evaluation, Method
 from fdstream.backtest.trials import Backtest, CrossValidation
-from fdstream.errors import InputError
 from fdstream.monitor.auc import auc_of
 from fdstream.monitor.reading import EventReader, timed_if_possible
 from fdstream.monitor.totals import Totals, row_losses, undo_sampling
-from fdstream.rows.settling import Batches
-from fdstream.rows.tables import as_table
+from fdstream.parse.settling import Batches
+from fdstream.parse.tables import as_table
 from fdstream.settings import Settings
 from fdstream.sketch import ScoreSketch
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.special import stdtrit
 
-from fdstream.arrays import Floats, Ints
+from fdstream._base.arrays import Floats, Ints
 
 # Few long blocks stay nearly independent even when an error lasts for many windows, and Student's
 # t pays for their small number: with 12, the interval is 12% wider than a normal one.

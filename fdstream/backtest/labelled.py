@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from fdstream.arrays import Floats, Ints
-from fdstream.engine.groups import groups
-from fdstream.engine.reading import known_at
-from fdstream.errors import InputError
-from fdstream.events import Events, Names
+from fdstream._base.arrays import Floats, Ints
+from fdstream._base.errors import InputError
 from fdstream.monitor.reading import EventReader
+from fdstream.parse.events import Events, Names
 from fdstream.settings import Settings
+from fdstream.streaming.groups import groups
+from fdstream.streaming.reader import known_at
 
 FIELDS = ("scores", "labels", "weights", "label_time", "keys", "segments")
 

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.special import expit, logit
 
-from fdstream.arrays import Floats, Ints
-from fdstream.logistic import fit_logistic
+from fdstream._base.arrays import Floats, Ints
+from fdstream.model.logistic import fit_logistic
 from fdstream.monitor.totals import clipped
 
 _BINS = 1000

@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
-from fdstream.arrays import Floats, Ints
+from fdstream._base.arrays import Floats, Ints
+from fdstream._base.durations import format_duration
 from fdstream.backtest.interval import blocks_of_time
 from fdstream.backtest.labelled import Labelled, groups_of
 from fdstream.backtest.peers import Bins, Peer
-from fdstream.calibrator import Calibrator
-from fdstream.durations import format_duration
+from fdstream.learn.calibrator import Calibrator
 from fdstream.local.batch import run_table
 from fdstream.settings import Settings
 

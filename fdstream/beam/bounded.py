@@ -14,10 +14,10 @@ from fdstream.beam.learner import ANSWERS, CHANGES, encode_change
 from fdstream.beam.messages import COLD, EXPIRED, PARCEL, Answer, Note
 from fdstream.beam.parcels import Scored
 from fdstream.beam.plan import Plan
-from fdstream.engine import rules
-from fdstream.engine.lessons import Lesson
-from fdstream.engine.save import kept_at
-from fdstream.summary import Summary
+from fdstream.learn.summary import Summary
+from fdstream.streaming import rules
+from fdstream.streaming.save import kept_at
+from fdstream.streaming.updates import Update
 
 
 class BoundedLearner(beam.DoFn):
@@ -31,7 +31,7 @@ class BoundedLearner(beam.DoFn):
         (key,), extent = parts_of(group[0]), census.extent
         timeline, answers = plan.first_timeline(key)
         requests: dict[int, set[int]] = defaultdict(set)
-        past_the_end: list[Lesson[Summary]] = []
+        past_the_end: list[Update[Summary]] = []
         for note in map(Note[Summary].from_bytes, group[1]):
             within, later = extent.split_lessons(note.lessons(Summary), settings)
             timeline.add(within, plan.warm_start_clock, counts)

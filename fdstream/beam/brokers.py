@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 
+from fdstream._base.errors import InputError
 from fdstream.beam import java_kafka
 from fdstream.beam.elements import runner_of
 from fdstream.beam.polling import MALFORMED, Poll
-from fdstream.engine.reading import Reader
-from fdstream.errors import InputError
 from fdstream.io.addresses import KAFKA, PUBSUB, KafkaAddress, pubsub_path
 from fdstream.io.jsonl import encode
 from fdstream.io.live import open_sink, open_source, require_client
 from fdstream.io.message_keys import split_key, with_key
 from fdstream.io.messages import MOST_MESSAGES, decode
 from fdstream.io.options import FileOptions
+from fdstream.streaming.reader import Reader
 
 _CLUSTERS = ("DataflowRunner", "FlinkRunner")
 _BEAMS_PUBSUB = ("DataflowRunner", "BundleBasedDirectRunner")

@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import apache_beam as beam
 from apache_beam.transforms.display import DisplayDataItem
 
+from fdstream._base.errors import InputError
 from fdstream.beam.elements import Message
 from fdstream.beam.messages import Note
 from fdstream.beam.parcels import unpack
 from fdstream.beam.plan import Plan
 from fdstream.beam.shelf import Shelf
 from fdstream.beam.topology import Topology
-from fdstream.engine import rules
-from fdstream.errors import InputError
 from fdstream.io.saves import latest_save
 from fdstream.model import Model
 from fdstream.settings import Layout, Settings
+from fdstream.streaming import rules
 
 
 class _Outputs(NamedTuple):

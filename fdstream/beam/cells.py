@@ -13,7 +13,7 @@ from fdstream.beam.elements import parts_of
 from fdstream.beam.machine import Machine, Step
 from fdstream.beam.messages import EXPIRED, PARCEL, Answer
 from fdstream.beam.parcels import Scored
-from fdstream.engine import rules
+from fdstream.streaming import rules
 
 SCORED = "scored"
 

@@ -10,17 +10,17 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.transforms.window import GlobalWindows
 
+from fdstream._base.errors import InputError
 from fdstream.beam.elements import report
-from fdstream.engine.extent import Extent
-from fdstream.engine.id_sample import IdSample
-from fdstream.engine.reading import Batch, Read, Reader
-from fdstream.engine.time_histogram import TimeHistogram
-from fdstream.errors import InputError
-from fdstream.negatives import Negatives
-from fdstream.rows import Parsed
-from fdstream.rows.column_paths import has_path
-from fdstream.rows.sources import missing_column
+from fdstream.parse.column_paths import has_path
+from fdstream.parse.negatives import Negatives
+from fdstream.parse.rows import Parsed
+from fdstream.parse.sources import missing_column
 from fdstream.settings import Settings
+from fdstream.streaming.extent import Extent
+from fdstream.streaming.id_sample import IdSample
+from fdstream.streaming.reader import Batch, Read, Reader
+from fdstream.streaming.time_histogram import TimeHistogram
 
 
 @dataclass(frozen=True)

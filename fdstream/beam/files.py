@@ -7,9 +7,9 @@ import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
-from fdstream.engine.results import numbered, rejected_rows
 from fdstream.io.files import Files
-from fdstream.rows.marks import REPEATED_FILE
+from fdstream.parse.marks import REPEATED_FILE
+from fdstream.streaming.results import numbered, rejected_rows
 
 POSITION = "fdstream position"
 # A row's position is its part's number in the high bits, and its place in the part in the low.

@@ -8,11 +8,11 @@ from typing import Any
 
 import apache_beam as beam
 
+from fdstream._base.errors import InputError
 from fdstream.beam.elements import Message
 from fdstream.beam.machine import Machine, Step, run_machine
 from fdstream.beam.plan import Plan
-from fdstream.engine.compatibility import check_shape, shape_of
-from fdstream.errors import InputError
+from fdstream.streaming.compatibility import check_shape, shape_of
 
 
 def guard_settings(parcels: Any, plan: Plan) -> None:

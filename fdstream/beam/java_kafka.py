@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 import apache_beam as beam
 from apache_beam.io.kafka import ReadFromKafka, WriteToKafka
 
+from fdstream._base.errors import InputError
 from fdstream.beam.elements import runner_of
-from fdstream.errors import InputError
 from fdstream.io.addresses import KAFKA, KafkaAddress, RefusedError
 from fdstream.io.jsonl import encode
 from fdstream.io.kafka_options import DISCOVERY, READER_ID, RESET, TIME_TYPE, for_java, reset_policy

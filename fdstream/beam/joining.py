@@ -8,19 +8,19 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import TaggedOutput
 
-from fdstream import codec
+from fdstream._base import codec
+from fdstream._base.errors import InputError
 from fdstream.beam.census import Census
 from fdstream.beam.elements import parts_of, report
 from fdstream.beam.machine import MILLISECOND, Machine, Step
 from fdstream.beam.messages import encode_events
 from fdstream.beam.plan import Plan
-from fdstream.engine import rules
-from fdstream.engine.id_buckets import Bucket
-from fdstream.engine.id_sample import IdSample
-from fdstream.engine.join import Join
-from fdstream.engine.join_check import JoinCheck, JoinStats, live_warning
-from fdstream.errors import InputError
-from fdstream.events import Events
+from fdstream.parse.events import Events
+from fdstream.streaming import rules
+from fdstream.streaming.id_buckets import Bucket
+from fdstream.streaming.id_sample import IdSample
+from fdstream.streaming.join import Join
+from fdstream.streaming.join_check import JoinCheck, JoinStats, live_warning
 
 JOINED, STATE, STATS = "joined", "state", "stats"
 

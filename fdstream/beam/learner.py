@@ -6,15 +6,15 @@ from typing import Any
 
 from apache_beam.pvalue import TaggedOutput
 
-from fdstream import codec
+from fdstream._base import codec
 from fdstream.beam.elements import Message, address, parts_of, stamped
 from fdstream.beam.machine import Machine, Step
 from fdstream.beam.messages import COLD, EXPIRED, Answer, Note
 from fdstream.beam.plan import Plan
-from fdstream.engine import rules
-from fdstream.engine.history import History
-from fdstream.engine.timeline import Change, Timeline
-from fdstream.summary import Summary
+from fdstream.learn.summary import Summary
+from fdstream.streaming import rules
+from fdstream.streaming.history import History
+from fdstream.streaming.key_state import Change, KeyState
 
 ANSWERS, CHANGES = "answers", "changes"
 
@@ -140,7 +140,7 @@ class LiveLearner(Machine):
             timeline, saved = self.plan.first_timeline(key)
             new = [answer for _, answer in saved]
         else:
-            timeline, new = Timeline.from_bytes(step.core.read(), self.settings), []
+            timeline, new = KeyState.from_bytes(step.core.read(), self.settings), []
         for data in step.take_inbox():
             dated = codec.unpack("dated note", data)
             lessons = Note[Summary].from_bytes(dated["note"]).lessons(Summary)

@@ -17,7 +17,7 @@ from apache_beam.transforms.window import FixedWindows, GlobalWindows, Timestamp
 from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import create
 
-from fdstream import codec
+from fdstream._base import codec
 from fdstream.beam.elements import Message, report, runner_of, split, stamped
 from fdstream.beam.plan import Plan
 

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Generic, NamedTuple, Self
 
-from fdstream import codec
+from fdstream._base import codec
 from fdstream.beam.parcels import Scored
 from fdstream.beam.shelf import Shelf
-from fdstream.engine import rules
-from fdstream.engine.lessons import E, Lesson, lesson_from_fields
-from fdstream.engine.serving import Served
-from fdstream.engine.timeline import Change
-from fdstream.events import Events
 from fdstream.model import Model
+from fdstream.parse.events import Events
 from fdstream.settings import Settings
+from fdstream.streaming import rules
+from fdstream.streaming.key_state import Change
+from fdstream.streaming.predictions import Predictions
+from fdstream.streaming.updates import E, Update, lesson_from_fields
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,7 +29,7 @@ class Note(Generic[E]):
     encoded_lessons: Sequence[list[Any]] = ()
     encoded_change: tuple[int, bytes | None, bool] | None = None
 
-    def lessons(self, evidence: type[E]) -> list[Lesson[E]]:
+    def lessons(self, evidence: type[E]) -> list[Update[E]]:
         return [lesson_from_fields(fields, evidence) for fields in self.encoded_lessons]
 
     def change(self) -> Change | None:
@@ -76,10 +76,10 @@ class Answer(NamedTuple):
         parcel = shelf.take(message[len(PARCEL) :], settings)
         return Scored(key, parcel, self.results(parcel.events, settings))
 
-    def results(self, events: Events, settings: Settings) -> Served:
+    def results(self, events: Events, settings: Settings) -> Predictions:
         if self == EXPIRED:
-            return Served.expired(len(events))
-        return Served.by(_decoded(self.model) if self.model else None, events, settings)
+            return Predictions.expired(len(events))
+        return Predictions.by(_decoded(self.model) if self.model else None, events, settings)
 
 
 COLD = Answer(rules.NEVER)

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from fdstream.beam.messages import Note
-from fdstream.engine.agenda import Agenda
-from fdstream.engine.lessons import Lesson
+from fdstream.streaming.pending_updates import PendingUpdates
+from fdstream.streaming.updates import Update
 
 # In numbers of 8 bytes: about 100 MB in all, and 8 MB in a note.
 _MOST_HELD, _MOST_IN_A_NOTE = 12 << 20, 1 << 20
@@ -15,12 +15,12 @@ _LESSON_OVERHEAD = 150
 
 class Outbox:
     def __init__(self) -> None:
-        self._agendas: dict[str, Agenda[Any]] = defaultdict(Agenda)
+        self._agendas: dict[str, PendingUpdates[Any]] = defaultdict(PendingUpdates)
         self._requests: dict[str, set[tuple[int, int]]] = defaultdict(set)
         self._size = 0
 
     def add(
-        self, key: str, lessons: Iterable[Lesson[Any]], requests: Iterable[tuple[int, int]]
+        self, key: str, lessons: Iterable[Update[Any]], requests: Iterable[tuple[int, int]]
     ) -> Iterator[tuple[str, Note[Any]]]:
         """Gives what must be sent now, to make room."""
         agenda = self._agendas[key]
@@ -49,5 +49,5 @@ class Outbox:
             yield key, Note(requests=sorted(self._requests.pop(key)), encoded_lessons=lessons)
 
 
-def _size(lesson: Lesson[Any]) -> int:
+def _size(lesson: Update[Any]) -> int:
     return _LESSON_OVERHEAD + (lesson.evidence.size if lesson.evidence else 0)

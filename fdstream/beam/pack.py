@@ -11,15 +11,15 @@ from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.timestamp import MIN_TIMESTAMP
 from apache_beam.utils.windowed_value import create
 
+from fdstream._base.errors import InputError
 from fdstream.beam.census import ExtentOf, census_of, whole_census
 from fdstream.beam.elements import GLOBAL, report, split
 from fdstream.beam.parcels import ARROW, DICTS, SCHEMA_ROWS, Parcel, select
-from fdstream.engine import rules
-from fdstream.engine.reading import Reader, reject
-from fdstream.errors import InputError
-from fdstream.rows.arrow_types import without_views
-from fdstream.rows.column_paths import as_dict
-from fdstream.rows.python_values import to_rows
+from fdstream.parse.arrow_types import without_views
+from fdstream.parse.column_paths import as_dict
+from fdstream.parse.python_values import to_rows
+from fdstream.streaming import rules
+from fdstream.streaming.reader import Reader, reject
 
 # Enough to hide the cost per parcel; more would only hold rows back.
 _MOST_ROWS = 16_384

@@ -14,16 +14,16 @@ from apache_beam.typehints import Optional, row_type, schemas
 from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import create
 
-from fdstream import codec
-from fdstream.arrays import Ints
+from fdstream._base import codec
+from fdstream._base.arrays import Ints
 from fdstream.beam.elements import report
 from fdstream.beam.plain import Fields, declared_fields
-from fdstream.engine.groups import Rows
-from fdstream.engine.reading import Reader
-from fdstream.engine.serving import Served
-from fdstream.events import Events, Names
-from fdstream.rows.added import ADDED, displaced
+from fdstream.parse.events import Events, Names
+from fdstream.parse.output_columns import ADDED, displaced
 from fdstream.settings import Settings
+from fdstream.streaming.groups import Rows
+from fdstream.streaming.predictions import Predictions
+from fdstream.streaming.reader import Reader
 
 DICTS, SCHEMA_ROWS, ARROW = "dicts", "schema rows", "arrow"
 
@@ -93,14 +93,14 @@ def select(rows: Any, chosen: Rows) -> Any:
 
 
 class Scored:
-    def __init__(self, key: str, parcel: Parcel, served: Served) -> None:
+    def __init__(self, key: str, parcel: Parcel, served: Predictions) -> None:
         self.key, self.parcel, self.served = key, parcel, served
 
     def events(self, settings: Settings) -> Events:
         """The rows with their key and the probabilities that they were given."""
         events = self.parcel.events
         keys = Names.repeated(self.key, len(events)) if settings.key else None
-        return events.but(keys=keys, probabilities=self.served.probabilities)
+        return events.replace(keys=keys, probabilities=self.served.probabilities)
 
 
 class _ParcelCoder(beam.coders.Coder):

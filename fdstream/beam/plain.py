@@ -13,9 +13,9 @@ from apache_beam.typehints.row_type import RowTypeConstraint
 from apache_beam.typehints.typehints import TypeConstraint
 from apache_beam.utils.timestamp import MIN_TIMESTAMP, Timestamp
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.io.jsonl import to_plain
-from fdstream.rows.column_paths import as_dict
+from fdstream.parse.column_paths import as_dict
 
 Fields = list[tuple[str, Any]]
 

@@ -4,20 +4,20 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from fdstream import codec
+from fdstream._base import codec
 from fdstream.beam.messages import Answer
 from fdstream.beam.shelf import Shelf
-from fdstream.engine import rules
-from fdstream.engine.extent import Extent
-from fdstream.engine.history import History
-from fdstream.engine.join import Join
-from fdstream.engine.migration import opened, with_held_added
-from fdstream.engine.save import Save
-from fdstream.engine.scorekeeper import Scorekeeper
-from fdstream.engine.time_histogram import TimeHistogram
-from fdstream.engine.timeline import Timeline
 from fdstream.io.saves import read_save
 from fdstream.settings import Layout, Settings
+from fdstream.streaming import rules
+from fdstream.streaming.extent import Extent
+from fdstream.streaming.history import History
+from fdstream.streaming.join import Join
+from fdstream.streaming.key_state import KeyState
+from fdstream.streaming.metrics_state import MetricsState
+from fdstream.streaming.migration import opened, with_held_added
+from fdstream.streaming.save import Save
+from fdstream.streaming.time_histogram import TimeHistogram
 
 
 class WarmStart(NamedTuple):
@@ -82,21 +82,21 @@ class Plan:
         held = save.held_events if save else None
         return Extent.of(times, self.settings, self.warm_start_clock, held, self.saves)
 
-    def first_timeline(self, key: str) -> tuple[Timeline, History[Answer]]:
+    def first_timeline(self, key: str) -> tuple[KeyState, History[Answer]]:
         """What a key starts with."""
         saved = self.start.timelines.get(key) if self.start else None
-        timeline = Timeline(self.settings, key)
+        timeline = KeyState(self.settings, key)
         if saved is not None:
-            timeline = Timeline.from_bytes(saved[0], self.settings)
+            timeline = KeyState.from_bytes(saved[0], self.settings)
         timeline.now = self._now(timeline)
         return timeline, History(
             (at, Answer(at, model)) for at, model in (saved[1] if saved else ())
         )
 
-    def first_keeper(self, key: str) -> Scorekeeper:
-        keeper = Scorekeeper(self.settings, key)
+    def first_keeper(self, key: str) -> MetricsState:
+        keeper = MetricsState(self.settings, key)
         if self.start and key in self.start.keepers:
-            keeper = Scorekeeper.from_bytes(self.start.keepers[key], self.settings)
+            keeper = MetricsState.from_bytes(self.start.keepers[key], self.settings)
         keeper.now = self._now(keeper)
         return keeper
 
@@ -110,7 +110,7 @@ class Plan:
         join.keep_bucket(bucket, self.layout.id_buckets)
         return join
 
-    def _now(self, state: Timeline | Scorekeeper) -> int:
+    def _now(self, state: KeyState | MetricsState) -> int:
         """A key that had nothing due was not told how far the save's clock had come."""
         if self.warm_start_clock == rules.NEVER:
             return state.now

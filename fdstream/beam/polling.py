@@ -15,16 +15,16 @@ from apache_beam.transforms.window import TimestampedValue
 from apache_beam.utils.shared import Shared
 from apache_beam.utils.timestamp import MIN_TIMESTAMP, Timestamp
 
-from fdstream.arrays import Ints
-from fdstream.engine import rules
-from fdstream.engine.reading import Reader
-from fdstream.engine.watermark import QUIET_SECONDS, RowWatermark
-from fdstream.engine.wrong_times import TOLERANCE
+from fdstream._base.arrays import Ints
 from fdstream.io.jsonl import encode
 from fdstream.io.kafka_clock import IDLE
 from fdstream.io.live import Polled, Source, open_source
 from fdstream.io.messages import Row, wall_clock
 from fdstream.io.options import FileOptions
+from fdstream.streaming import rules
+from fdstream.streaming.reader import Reader
+from fdstream.streaming.watermark import QUIET_SECONDS, RowWatermark
+from fdstream.streaming.wrong_times import TOLERANCE
 
 MALFORMED = "malformed"
 

@@ -10,9 +10,9 @@ from apache_beam.metrics import Metrics
 from apache_beam.transforms.userstate import ReadModifyWriteStateSpec
 
 from fdstream.beam.elements import NAMESPACE, Message, address
-from fdstream.engine.wrong_times import is_future
 from fdstream.io.published import publish
 from fdstream.model import Model
+from fdstream.streaming.wrong_times import is_future
 
 _NEWEST = beam.DoFn.StateParam(ReadModifyWriteStateSpec("newest", VarIntCoder()))
 

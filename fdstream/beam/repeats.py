@@ -10,9 +10,9 @@ from apache_beam.pvalue import TaggedOutput
 from fdstream.beam.elements import Message, grouped, report, split
 from fdstream.beam.messages import decode_events, encode_events
 from fdstream.beam.plan import Plan
-from fdstream.engine.reading import Reader
-from fdstream.engine.repeats import Repeats
-from fdstream.events import Events
+from fdstream.parse.events import Events
+from fdstream.streaming.reader import Reader
+from fdstream.streaming.repeats import Repeats
 
 _CLEAR, _SUSPECT = "clear", "suspect"
 

@@ -24,18 +24,18 @@ from fdstream.beam.parcels import ARROW, Parcel, Scored
 from fdstream.beam.plan import Plan
 from fdstream.beam.route import Routed, RouteScores
 from fdstream.beam.topology import Topology
-from fdstream.engine.groups import by_key, by_window, within
-from fdstream.engine.reading import Reader
-from fdstream.engine.results import input_changed
-from fdstream.engine.scorekeeper import before_sampling
-from fdstream.engine.serving import Served
-from fdstream.events import Events
 from fdstream.io.ahead import one_ahead
 from fdstream.io.digests import Identified
 from fdstream.io.drafts import Drafts
 from fdstream.io.files import Files
 from fdstream.io.output import Writer
 from fdstream.monitor import Totals
+from fdstream.parse.events import Events
+from fdstream.streaming.groups import by_key, by_window, within
+from fdstream.streaming.metrics_state import before_sampling
+from fdstream.streaming.predictions import Predictions
+from fdstream.streaming.reader import Reader
+from fdstream.streaming.results import input_changed
 
 _WRITTEN = "written"
 
@@ -176,13 +176,13 @@ class _Rewrite(beam.DoFn):
 
     def _score(
         self, batch: Any, events: Events, answers: _Answers, written: Written
-    ) -> tuple[Any, Events, Served]:
-        settings, served = self._settings, Served.expired(len(events))
+    ) -> tuple[Any, Events, Predictions]:
+        settings, served = self._settings, Predictions.expired(len(events))
         for key, rows, of_key in by_key(events):
             for window, inner, part in by_window(of_key, settings.window_us):
                 served.put(within(rows, inner), answers.at(key, window).results(part, settings))
         served.count(written.statuses)
         if not settings.horizon_us:
-            judged = events.but(probabilities=served.probabilities)
+            judged = events.replace(probabilities=served.probabilities)
             written.totals.add(before_sampling(judged, settings))
         return served.onto_batch(batch), events, served

@@ -10,20 +10,20 @@ import apache_beam as beam
 from apache_beam.pvalue import TaggedOutput
 from apache_beam.utils.timestamp import MIN_TIMESTAMP
 
-from fdstream import codec
+from fdstream._base import codec
 from fdstream.beam.elements import Message, address, report, split, stamped
 from fdstream.beam.messages import PARCEL, Note
 from fdstream.beam.outbox import Outbox
 from fdstream.beam.parcels import Parcel, Scored
 from fdstream.beam.plan import Plan
-from fdstream.engine.groups import Rows, by_key, by_window, groups, within
-from fdstream.engine.join import bucket_of
-from fdstream.engine.lessons import Lesson, label_lessons, score_lessons
-from fdstream.engine.reading import Reader, known_at
-from fdstream.engine.repeats import Repeats
-from fdstream.engine.scorekeeper import label_tallies, score_tallies
-from fdstream.engine.timeline import summarise
-from fdstream.events import Events
+from fdstream.parse.events import Events
+from fdstream.streaming.groups import Rows, by_key, by_window, groups, within
+from fdstream.streaming.join import bucket_of
+from fdstream.streaming.key_state import summarise
+from fdstream.streaming.metrics_state import label_tallies, score_tallies
+from fdstream.streaming.reader import Reader, known_at
+from fdstream.streaming.repeats import Repeats
+from fdstream.streaming.updates import Update, label_lessons, score_lessons
 
 NOTES, FAR, IDS, CELLS = "notes", "far", "ids", "cells"
 
@@ -66,7 +66,7 @@ class _Route(beam.DoFn):
     def _notes(
         self,
         key: str,
-        lessons: Iterable[Lesson[Any]],
+        lessons: Iterable[Update[Any]],
         latest: int,
         requests: Sequence[tuple[int, int]] = (),
     ) -> Iterator[Any]:
@@ -83,7 +83,7 @@ class _Route(beam.DoFn):
         note = Note[Any](latest=latest, requests=requests, encoded_lessons=near)
         yield TaggedOutput(NOTES, (address(key), note.to_bytes()))
 
-    def _score_lessons(self, events: Events) -> Iterable[Lesson[Any]]:
+    def _score_lessons(self, events: Events) -> Iterable[Update[Any]]:
         if self._for_metrics:
             return score_tallies(events, self._settings)
         return score_lessons(events, self._settings, summarise, self._counts)
@@ -157,7 +157,7 @@ class RouteEvents(_Route):
     def process(self, scores: Events) -> Iterator[Any]:
         if not self._settings.id:
             return self._score_notes(scores)
-        scores = scores.but(segments=None) if self._for_metrics else scores
+        scores = scores.replace(segments=None) if self._for_metrics else scores
         return self._to_buckets(scores.counted(), is_labels=False)
 
 
@@ -181,7 +181,7 @@ class RouteLabelled(_Route):
             return
         settings = self._settings
         for key, _, events in by_key(labelled):
-            lessons: Iterable[Lesson[Any]] = (
+            lessons: Iterable[Update[Any]] = (
                 label_tallies(events, settings)
                 if self._for_metrics
                 else label_lessons(events, settings, summarise, self._counts)

@@ -6,14 +6,14 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.utils.timestamp import MIN_TIMESTAMP
 
-from fdstream import codec
+from fdstream._base import codec
 from fdstream.beam.census import Census
 from fdstream.beam.elements import stamped
 from fdstream.beam.plan import Plan
-from fdstream.engine.fingerprints import SCORES, Fingerprints
-from fdstream.engine.join import Join
-from fdstream.engine.save import Save, fingerprints_of, kept_at
-from fdstream.events import Events
+from fdstream.parse.events import Events
+from fdstream.streaming.fingerprints import SCORES, Fingerprints
+from fdstream.streaming.join import Join
+from fdstream.streaming.save import Save, fingerprints_of, kept_at
 
 
 class Record(beam.DoFn):

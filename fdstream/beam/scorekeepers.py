@@ -6,7 +6,8 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.pvalue import TaggedOutput
 
-from fdstream import codec
+from fdstream._base import codec
+from fdstream._base.durations import from_datetime
 from fdstream.beam.census import Census
 from fdstream.beam.elements import parts_of, stamped
 from fdstream.beam.joining import STATE
@@ -14,18 +15,17 @@ from fdstream.beam.learner import MOST_UNREAD
 from fdstream.beam.machine import Machine, Step
 from fdstream.beam.messages import Note
 from fdstream.beam.plan import Plan
-from fdstream.durations import from_datetime
-from fdstream.engine import rules
-from fdstream.engine.extent import Extent
-from fdstream.engine.scorekeeper import Scorekeeper
-from fdstream.monitor import Tally
+from fdstream.monitor import MetricsAccumulator
+from fdstream.streaming import rules
+from fdstream.streaming.extent import Extent
+from fdstream.streaming.metrics_state import MetricsState
 
 JUDGED = "judged"
 
 
-def _take_in(keeper: Scorekeeper, messages: Iterable[bytes], extent: Extent | None = None) -> None:
-    for note in map(Note[Tally].from_bytes, messages):
-        lessons = note.lessons(Tally)
+def _take_in(keeper: MetricsState, messages: Iterable[bytes], extent: Extent | None = None) -> None:
+    for note in map(Note[MetricsAccumulator].from_bytes, messages):
+        lessons = note.lessons(MetricsAccumulator)
         keeper.add(extent.split_lessons(lessons, keeper.settings)[0] if extent else lessons)
         if change := note.change():
             keeper.note(change)
@@ -56,7 +56,7 @@ class LiveScorekeepers(Machine):
 
     def _work(self, step: Step, front: dict[str, int], window: int) -> Iterator[Any]:
         if core := step.core.read():
-            keeper = Scorekeeper.from_bytes(core, self.settings)
+            keeper = MetricsState.from_bytes(core, self.settings)
         else:
             keeper = self.plan.first_keeper(*parts_of(step.key))
         _take_in(keeper, step.take_inbox())

@@ -11,19 +11,19 @@ from apache_beam.transforms.trigger import AccumulationMode
 from apache_beam.transforms.window import FixedWindows
 from apache_beam.utils.timestamp import Duration
 
+from fdstream._base.durations import to_datetime
+from fdstream._base.errors import InputError
 from fdstream.beam.elements import stamped
 from fdstream.beam.pack import pack
 from fdstream.beam.parcels import Parcel, Scored, unpack
-from fdstream.durations import to_datetime
-from fdstream.engine import rules
-from fdstream.engine.fixed import fixed_reader, serve_fixed
-from fdstream.engine.groups import UNKEYED, by_key, by_window
-from fdstream.engine.reading import Reader
-from fdstream.errors import InputError
-from fdstream.fermi_dirac import FermiDirac
 from fdstream.model import Model, load
+from fdstream.model.fermi_dirac import FermiDirac
 from fdstream.settings import Settings
 from fdstream.sketch import ScoreSketch
+from fdstream.streaming import rules
+from fdstream.streaming.fixed_model import fixed_reader, serve_fixed
+from fdstream.streaming.groups import UNKEYED, by_key, by_window
+from fdstream.streaming.reader import Reader
 
 _MOST_LOOSE_ROWS = 8192
 

@@ -32,11 +32,11 @@ from fdstream.beam.route import CELLS, FAR, IDS, NOTES, Routed
 from fdstream.beam.saving import Record, assemble_save
 from fdstream.beam.scorekeepers import JUDGED, BoundedScorekeeper, LiveScorekeepers
 from fdstream.beam.vaults import Vaults
-from fdstream.engine.join_check import JoinStats
-from fdstream.engine.reading import Reader
-from fdstream.monitor import Tally
+from fdstream.learn.summary import Summary
+from fdstream.monitor import MetricsAccumulator
 from fdstream.settings import Settings
-from fdstream.summary import Summary
+from fdstream.streaming.join_check import JoinStats
+from fdstream.streaming.reader import Reader
 
 
 class Topology:
@@ -147,7 +147,7 @@ class Topology:
         if labelled is not None:
             routed.add(labelled, f"{prefix}RouteLabels", route.RouteLabelled(plan, for_metrics))
         if plan.has_vault:
-            vaults = Vaults(plan, Tally) if for_metrics else Vaults(plan, Summary)
+            vaults = Vaults(plan, MetricsAccumulator) if for_metrics else Vaults(plan, Summary)
             far = routed.take(FAR, f"{prefix}Far")
             routed.streams[NOTES].append(run_machine(far, f"{prefix}Vault", vaults)[NOTES])
         return routed.take(NOTES, f"{prefix}Notes")
@@ -210,6 +210,6 @@ def _held(for_metrics: bool, census: Census) -> Iterator[Any]:
     if (held := census.extent.held) is None:
         return
     if not for_metrics:
-        yield held.but(probabilities=None)
+        yield held.replace(probabilities=None)
     elif held.probabilities is not None:
         yield held

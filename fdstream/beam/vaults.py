@@ -11,9 +11,9 @@ from fdstream.beam.machine import Machine, Step
 from fdstream.beam.messages import Note
 from fdstream.beam.plan import Plan
 from fdstream.beam.route import NOTES
-from fdstream.engine import rules
-from fdstream.engine.agenda import Agenda
-from fdstream.engine.lessons import E
+from fdstream.streaming import rules
+from fdstream.streaming.pending_updates import PendingUpdates
+from fdstream.streaming.updates import E
 
 # Lessons are passed on this many windows early, so the extra hop never makes them late.
 _EARLY_WINDOWS = 4
@@ -43,5 +43,5 @@ class Vaults(Machine, Generic[E]):
     def _merged_inbox(self, step: Step) -> bytes:
         notes = map(Note[E].from_bytes, step.take_inbox())
         lessons = (lesson for note in notes for lesson in note.encoded_lessons)
-        merged = Agenda.from_fields(lessons, self._evidence)
+        merged = PendingUpdates.from_fields(lessons, self._evidence)
         return Note[E](encoded_lessons=merged.to_fields()).to_bytes()

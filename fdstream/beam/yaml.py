@@ -14,13 +14,13 @@ from apache_beam.typehints import Optional, schemas
 from apache_beam.typehints.row_type import RowTypeConstraint
 from apache_beam.utils.timestamp import Timestamp
 
+from fdstream._base.errors import InputError
 from fdstream.beam import calibrate
 from fdstream.beam.plain import Fields
 from fdstream.beam.publish import PublishModels
-from fdstream.errors import InputError
 from fdstream.io.jsonl import to_plain
 from fdstream.monitor import SCHEMA
-from fdstream.rows.added import ADDED_SCHEMA, displaced
+from fdstream.parse.output_columns import ADDED_SCHEMA, displaced
 
 # Beam YAML's own name for the main output of a transform that has others.
 _MAIN = "good"

@@ -9,11 +9,11 @@ import sys
 from collections.abc import Sequence
 
 import fdstream
+from fdstream._base.errors import InputError
+from fdstream._base.redaction import has_secret, hide_in_output
 from fdstream.cli import apply, calibrate, evaluate, inspect, report
 from fdstream.cli.signals import Interrupted, interruptible
-from fdstream.errors import InputError
 from fdstream.io.addresses import KAFKA, KAFKA_FORM, KafkaAddress
-from fdstream.redaction import has_secret, hide_in_output
 
 _COMMANDS = {
     "calibrate": calibrate,

@@ -9,19 +9,19 @@ from io import BytesIO
 
 import numpy as np
 
+from fdstream import storage
+from fdstream._base.errors import InputError
 from fdstream.cli.job import Job
 from fdstream.cli.progress import Progress
 from fdstream.cli.writing import Aside, beside, write_calibrated
-from fdstream.engine.fixed import ModelOfKey, fixed_reader, serve_fixed
-from fdstream.engine.results import Results, all_rejected
-from fdstream.errors import InputError
-from fdstream.io import storage
 from fdstream.io.ahead import one_ahead
 from fdstream.io.files import FileOptions, Files
 from fdstream.io.output import Output, open_output
 from fdstream.io.published import LATEST, read_latest
 from fdstream.local.summary import Outcome, print_summary
 from fdstream.model import Model, load
+from fdstream.streaming.fixed_model import ModelOfKey, fixed_reader, serve_fixed
+from fdstream.streaming.results import Results, all_rejected
 
 
 def apply_to_files(job: Job, options: FileOptions, args: argparse.Namespace) -> None:

@@ -11,16 +11,16 @@ from fdstream.cli.job import Job
 from fdstream.cli.keeping import Keeper
 from fdstream.cli.progress import Progress
 from fdstream.cli.writing import Aside, MetricsFile, beside, write_calibrated
-from fdstream.engine.backfill import Backfill
-from fdstream.engine.process import Engine
-from fdstream.engine.reading import Reader
-from fdstream.engine.results import all_rejected, numbered, rejected_rows
-from fdstream.engine.save import Save
 from fdstream.io.ahead import one_ahead
 from fdstream.io.files import FileOptions, Files
 from fdstream.io.output import Output, open_output
 from fdstream.local.summary import Outcome, print_summary
 from fdstream.settings import Settings
+from fdstream.streaming.backfill import Backfill
+from fdstream.streaming.engine import Engine
+from fdstream.streaming.reader import Reader
+from fdstream.streaming.results import all_rejected, numbered, rejected_rows
+from fdstream.streaming.save import Save
 
 
 def run_backfill(job: Job, settings: Settings, options: FileOptions) -> None:

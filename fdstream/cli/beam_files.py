@@ -12,6 +12,8 @@ from typing import Any
 
 import apache_beam as beam
 
+from fdstream import storage
+from fdstream._base.errors import InputError
 from fdstream.beam.files import ReadFiles
 from fdstream.beam.rewriting import CalibrateFiles, Rewriting, Written
 from fdstream.cli import on_beam
@@ -20,9 +22,6 @@ from fdstream.cli.inputs import identified, input_times, open_input
 from fdstream.cli.job import Job
 from fdstream.cli.keeping import behind_latest, rerun_notes
 from fdstream.cli.writing import beside
-from fdstream.engine.reading import Reader
-from fdstream.errors import InputError
-from fdstream.io import storage
 from fdstream.io.drafts import Drafts
 from fdstream.io.files import FileOptions
 from fdstream.io.output import Output
@@ -31,6 +30,7 @@ from fdstream.io.saves import latest_save
 from fdstream.local.state import State
 from fdstream.local.summary import print_summary
 from fdstream.settings import Settings
+from fdstream.streaming.reader import Reader
 
 # Set in a Flex Template's image. Its launcher stores a new job for each run.
 _FLEX_TEMPLATE = "FLEX_TEMPLATE_PYTHON_PY_FILE"

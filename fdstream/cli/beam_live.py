@@ -9,13 +9,12 @@ from typing import Any
 
 import apache_beam as beam
 
+from fdstream._base.errors import InputError
 from fdstream.beam.brokers import ReadMessages, WriteMessages, is_for_java
 from fdstream.beam.java_kafka import watching_partitions
 from fdstream.cli import on_beam
 from fdstream.cli.job import Job
 from fdstream.cli.live import check_live_inputs, have_keys
-from fdstream.engine.reading import Reader
-from fdstream.errors import InputError
 from fdstream.io.addresses import KafkaAddress, is_broker
 from fdstream.io.jsonl import encode
 from fdstream.io.live import is_live
@@ -24,6 +23,7 @@ from fdstream.io.options import FileOptions
 from fdstream.local.state import State
 from fdstream.local.summary import Outcome, print_summary
 from fdstream.settings import Settings
+from fdstream.streaming.reader import Reader
 
 # On Flink the watermark overtakes an open bundle. Short bundles and a lag of many of them keep
 # in-order rows on time. The option's name is spelt as Beam spells it.

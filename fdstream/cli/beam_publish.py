@@ -17,17 +17,15 @@ import apache_beam as beam
 from apache_beam.pipeline import PipelineVisitor
 from apache_beam.pvalue import AsIter
 
-from fdstream import codec
+from fdstream import storage
+from fdstream._base import codec
+from fdstream._base.errors import InputError
 from fdstream.beam import Calibrated, PublishModels
 from fdstream.beam.files import position_of, rejected_batches
 from fdstream.beam.rewriting import Written
 from fdstream.cli.job import Job
 from fdstream.cli.keeping import save_last_model
 from fdstream.cli.writing import Aside, MetricsFile
-from fdstream.engine.results import all_rejected
-from fdstream.engine.save import Save
-from fdstream.errors import InputError
-from fdstream.io import storage
 from fdstream.io.digests import Identified
 from fdstream.io.drafts import Drafts
 from fdstream.io.files import Files
@@ -35,6 +33,8 @@ from fdstream.local.state import SaveFolder
 from fdstream.local.summary import Outcome, summary_of
 from fdstream.model import Model
 from fdstream.monitor import Totals
+from fdstream.streaming.results import all_rejected
+from fdstream.streaming.save import Save
 
 
 class Input(NamedTuple):

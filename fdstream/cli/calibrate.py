@@ -5,15 +5,15 @@ import os
 from contextlib import nullcontext
 from dataclasses import replace
 
+from fdstream import storage
+from fdstream._base.errors import InputError
 from fdstream.cli.flags import add_flags, from_flags
 from fdstream.cli.job import Job
 from fdstream.cli.spool import spooled
-from fdstream.errors import InputError
-from fdstream.io import storage
 from fdstream.io.addresses import WATCH, is_broker
 from fdstream.io.options import FileOptions
-from fdstream.io.stores import use_beam_options
 from fdstream.settings import Layout, Settings
+from fdstream.storage.stores import use_beam_options
 
 HELP = "add a calibrated probability to every row, learning from the labels as time passes"
 
@@ -106,8 +106,8 @@ def _run(
 
 def _report(path: str, output: str, settings: Settings, options: FileOptions) -> None:
     from fdstream.io.files import Files
+    from fdstream.parse.output_columns import displaced
     from fdstream.report import write_report
-    from fdstream.rows.added import displaced
 
     as_written = replace(
         settings, score=[displaced(name, settings.scores) for name in settings.scores]

@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fdstream.engine import rules, wrong_times
-from fdstream.engine.fingerprints import Fingerprints
-from fdstream.engine.id_sample import IdSample
-from fdstream.engine.reading import Reader
-from fdstream.engine.repeats import Repeats
-from fdstream.engine.save import Save
-from fdstream.engine.watermark import QUIET_SECONDS, RowWatermark
-from fdstream.events import Events
 from fdstream.io.addresses import WATCH, is_broker
 from fdstream.io.jsonl import encode
 from fdstream.io.live import Polled, open_source
 from fdstream.io.message_keys import put_keys
 from fdstream.io.messages import Row, wall_clock
 from fdstream.io.options import FileOptions
+from fdstream.parse.events import Events
+from fdstream.streaming import rules, wrong_times
+from fdstream.streaming.fingerprints import Fingerprints
+from fdstream.streaming.id_sample import IdSample
+from fdstream.streaming.reader import Reader
+from fdstream.streaming.repeats import Repeats
+from fdstream.streaming.save import Save
+from fdstream.streaming.watermark import QUIET_SECONDS, RowWatermark
 
 _BETWEEN_DELIVERIES = 0.3
 """In seconds. Files that come closer together are one delivery, as in one run."""

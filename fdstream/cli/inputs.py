@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from fdstream.cli.job import Job
-from fdstream.engine.reading import Reader
-from fdstream.engine.save import Save
-from fdstream.engine.time_histogram import TimeHistogram
 from fdstream.io.digests import Identified, identify
 from fdstream.io.files import FileOptions, Files
 from fdstream.local.state import times_in
+from fdstream.streaming.reader import Reader
+from fdstream.streaming.save import Save
+from fdstream.streaming.time_histogram import TimeHistogram
 
 
 def open_input(job: Job, reader: Reader, options: FileOptions) -> tuple[Files, Reader]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fdstream.durations import SECOND, parse_duration
+from fdstream._base.durations import SECOND, parse_duration
 from fdstream.settings import setting
 
 

@@ -4,14 +4,14 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from fdstream import storage
 from fdstream.cli.job import Job
-from fdstream.engine.save import Save
-from fdstream.engine.time_histogram import TimeHistogram
-from fdstream.io import storage
 from fdstream.io.published import publish
 from fdstream.local.state import State
 from fdstream.model import Model
 from fdstream.settings import Settings
+from fdstream.streaming.save import Save
+from fdstream.streaming.time_histogram import TimeHistogram
 
 
 def save_last_model(job: Job, model: Model | None) -> list[str]:

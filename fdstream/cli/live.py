@@ -10,22 +10,11 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
+from fdstream._base.errors import InputError
 from fdstream.cli.following import Batch, Followed
 from fdstream.cli.inputs import identified, open_input
 from fdstream.cli.job import Job
 from fdstream.cli.keeping import Keeper
-from fdstream.engine import rules
-from fdstream.engine.fingerprints import LABELS, SCORES
-from fdstream.engine.id_sample import IdSample
-from fdstream.engine.join_check import live_warning
-from fdstream.engine.live import WaitingRoom
-from fdstream.engine.process import Engine
-from fdstream.engine.reading import Reader
-from fdstream.engine.repeats import Repeats
-from fdstream.engine.save import Save, fingerprints_of
-from fdstream.engine.wrong_times import TOLERANCE
-from fdstream.errors import InputError
-from fdstream.events import Events
 from fdstream.io.addresses import KAFKA, WATCH
 from fdstream.io.broker_sink import BrokerSink
 from fdstream.io.jsonl import encode
@@ -34,9 +23,20 @@ from fdstream.io.message_keys import put_keys, split_keys
 from fdstream.io.messages import Row, wall_clock
 from fdstream.io.options import FileOptions
 from fdstream.io.pipe import LineSink
+from fdstream.local.row_buffer import RowBuffer
 from fdstream.local.summary import Outcome, print_summary
-from fdstream.rows.python_values import to_rows
+from fdstream.parse.events import Events
+from fdstream.parse.python_values import to_rows
 from fdstream.settings import Settings
+from fdstream.streaming import rules
+from fdstream.streaming.engine import Engine
+from fdstream.streaming.fingerprints import LABELS, SCORES
+from fdstream.streaming.id_sample import IdSample
+from fdstream.streaming.join_check import live_warning
+from fdstream.streaming.reader import Reader
+from fdstream.streaming.repeats import Repeats
+from fdstream.streaming.save import Save, fingerprints_of
+from fdstream.streaming.wrong_times import TOLERANCE
 
 # How long a poll may block. It bounds how late a label, a watermark or Ctrl-C is noticed.
 _POLL_SECONDS = 0.01
@@ -89,7 +89,7 @@ class _LiveJob:
             (lambda row: metrics.write([row])) if metrics else None,
             judge=not settings.id,  # judging would hold every pending id twice
         )
-        self._room = WaitingRoom(self._engine)
+        self._room = RowBuffer(self._engine)
         self.outcome = Outcome(self._engine.counts, totals=self._engine.totals)
         if save and (waiting := save.live.get("waiting")):
             self._room.add(_decode_waiting(waiting["rows"]), Events.from_fields(waiting["events"]))
@@ -101,7 +101,7 @@ class _LiveJob:
         if save and (held := save.held_events):
             if held.probabilities is not None:
                 self._engine.tally(held)
-            self._learn(self._scores.take_held(held.but(probabilities=None)))
+            self._learn(self._scores.take_held(held.replace(probabilities=None)))
         self._labels = None
         self._file_ids, self._checked = IdSample(), rules.NEVER
         self._goes_without_labels = False

@@ -20,12 +20,12 @@ from apache_beam.metrics.metric import MetricsFilter
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
 from apache_beam.runners.runner import PipelineState, create_runner
 
+from fdstream._base.errors import InputError
 from fdstream.beam import Calibrate, Calibrated, PublishModels
 from fdstream.beam.elements import NAMESPACE
 from fdstream.beam.shipping import write_wheel
 from fdstream.cli.flags import from_flags
 from fdstream.cli.job import Job
-from fdstream.errors import InputError
 from fdstream.io.options import FileOptions
 from fdstream.local.state import State
 from fdstream.settings import Layout, Settings

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import permutations
 
+from fdstream import storage
+from fdstream._base.errors import InputError
 from fdstream.cli.job import Job
 from fdstream.cli.writing import beside
-from fdstream.errors import InputError
-from fdstream.io import storage
 from fdstream.io.addresses import KAFKA, PUBSUB, WATCH, KafkaAddress, is_broker, pubsub_path
 from fdstream.io.live import is_appendable
 from fdstream.io.names import is_hidden
@@ -19,8 +19,8 @@ from fdstream.io.output import Output, shard_name
 from fdstream.io.paths import refuse_to_overwrite
 from fdstream.io.places import Inputs, identities
 from fdstream.io.published import LATEST
-from fdstream.io.storage import identity
 from fdstream.io.tables import Tables
+from fdstream.storage import identity
 
 _A_SAVE = "0000000001.fdstate"
 

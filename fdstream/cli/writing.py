@@ -5,12 +5,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from fdstream.atomic import private_path
-from fdstream.engine.results import Calibrated
-from fdstream.io import storage
+from fdstream import storage
 from fdstream.io.files import Files
 from fdstream.io.output import Output, Writer, open_output
 from fdstream.monitor import SCHEMA
+from fdstream.storage.atomic import private_path
+from fdstream.streaming.results import Calibrated
 
 _METRICS_ROWS = 4096
 

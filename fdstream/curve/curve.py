@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fdstream.arrays import Floats
+from fdstream._base.arrays import Floats
+from fdstream._base.errors import InputError
 from fdstream.curve.lookup import Lookup
 from fdstream.curve.pieces import Pieces, without_vast_gaps
-from fdstream.errors import InputError
 
 # The largest whole log-odds whose probability is still below 1 in float64.
 _MAX_LOG_ODDS = 36.0

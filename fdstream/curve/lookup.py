@@ -11,9 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
-from fdstream.arrays import Flags, Floats
-from fdstream.blocks import blocks, in_parts
-from fdstream.buckets import Buckets, bucket_maps, sample
+from fdstream._base.arrays import Flags, Floats
+from fdstream._base.blocks import blocks, in_parts
+from fdstream._base.buckets import Buckets, bucket_maps, sample
 from fdstream.curve.pieces import Pieces
 
 _BUCKETS_PER_KNOT, _MAX_BUCKETS = 384, 1 << 17

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fdstream.arrays import Floats, Ints
+from fdstream._base.arrays import Floats, Ints
 
 # A line that would round past its end is cut to this share, which outweighs its four roundings.
 _SHORT = 1 - 2.0**-50

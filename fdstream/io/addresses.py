@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 from urllib.parse import unquote
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 
 KAFKA, PUBSUB, WATCH = "kafka://", "pubsub://", "watch://"
 KAFKA_FORM = f"{KAFKA}HOST:PORT[,HOST:PORT]/TOPIC[?OPTIONS]"

@@ -8,23 +8,23 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.io.common_types import cast, common_type, with_wide_codes
 from fdstream.io.csv_input import CsvFile
 from fdstream.io.files import Files
 from fdstream.io.jsonl_input import JsonLinesFile
 from fdstream.io.parquet_input import ParquetFile
 from fdstream.io.rendering import to_texts
-from fdstream.rows.added import displaced
-from fdstream.rows.arrow_types import with_leaves
-from fdstream.rows.columns import as_mask, with_decimal_points
-from fdstream.rows.json_columns import SMALL_INTEGERS
-from fdstream.rows.marks import HEADER
-from fdstream.rows.periods import periods_as_times
-from fdstream.rows.sources import decimal_of
-from fdstream.rows.times import read_times
+from fdstream.parse.arrow_types import with_leaves
+from fdstream.parse.columns import as_mask, with_decimal_points
+from fdstream.parse.json_columns import SMALL_INTEGERS
+from fdstream.parse.marks import HEADER
+from fdstream.parse.output_columns import displaced
+from fdstream.parse.periods import periods_as_times
+from fdstream.parse.sources import decimal_of
+from fdstream.parse.times import read_times
+from fdstream.parse.values import BLANKS
 from fdstream.settings import Settings
-from fdstream.values import BLANKS
 
 # 15 digits are what every reader of JSON or of doubles keeps, so longer ids stay text.
 _INTEGER = r"^(0|-?[1-9][0-9]{0,14})$"

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fdstream.rows.arrow_types import with_leaves
+from fdstream.parse.arrow_types import with_leaves
 
 
 def common_type(

@@ -8,13 +8,13 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from fdstream.arrays import Ints
-from fdstream.errors import InputError
-from fdstream.io import storage
+from fdstream import storage
+from fdstream._base.arrays import Ints
+from fdstream._base.errors import InputError
 from fdstream.io.parquet_input import ParquetFile
-from fdstream.io.stores import store_for
 from fdstream.io.tables import Table
 from fdstream.io.text import Progress
+from fdstream.storage.stores import store_for
 
 _STORED_NAME = b"delta.columnMapping.physicalName"
 _FEATURES = {

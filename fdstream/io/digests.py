@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from fdstream.io import storage
+from fdstream import storage
 from fdstream.io.files import Files
 from fdstream.io.text import Progress
 

@@ -7,8 +7,8 @@ import shutil
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-from fdstream.errors import InputError
-from fdstream.io import storage
+from fdstream import storage
+from fdstream._base.errors import InputError
 from fdstream.io.output import Output, Writer, shard_name
 
 

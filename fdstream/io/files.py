@@ -7,8 +7,8 @@ from functools import cached_property
 
 import pyarrow as pa
 
-from fdstream.errors import InputError
-from fdstream.io import storage
+from fdstream import storage
+from fdstream._base.errors import InputError
 from fdstream.io.csv_input import CsvFile
 from fdstream.io.delta import DeltaFile
 from fdstream.io.jsonl_input import JsonLinesFile
@@ -17,10 +17,10 @@ from fdstream.io.parquet_input import ParquetFile
 from fdstream.io.paths import expand
 from fdstream.io.selection import Partition
 from fdstream.io.text import Progress
-from fdstream.rows.column_paths import roots_of
-from fdstream.rows.marks import JSON_LINE, UNREADABLE_LINE
-from fdstream.rows.nested_columns import column_at, holds
-from fdstream.rows.sources import missing_column, nested_names
+from fdstream.parse.column_paths import roots_of
+from fdstream.parse.marks import JSON_LINE, UNREADABLE_LINE
+from fdstream.parse.nested_columns import column_at, holds
+from fdstream.parse.sources import missing_column, nested_names
 
 __all__ = ["FileOptions", "Files", "Part"]
 

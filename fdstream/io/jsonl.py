@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from fdstream.durations import to_datetime
-from fdstream.rows.column_paths import as_dict
-from fdstream.values import to_text
+from fdstream._base.durations import to_datetime
+from fdstream.parse.column_paths import as_dict
+from fdstream.parse.values import to_text
 
 _FENCE = secrets.randbits(62)
 """Stands between rows that go through `json` as one array. No row can know this number."""

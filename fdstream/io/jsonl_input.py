@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.io.options import FileOptions
 from fdstream.io.text import Progress, open_text, wrong_encoding
-from fdstream.rows import json_columns, json_lines
-from fdstream.rows.marks import JSON_LINE, UNREADABLE_LINE
+from fdstream.parse import json_columns, json_lines
+from fdstream.parse.marks import JSON_LINE, UNREADABLE_LINE
 
 MAX_KEYS = 5000
 """As columns. The size of such an output is its rows times its keys, however few a row has."""

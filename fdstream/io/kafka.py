@@ -20,15 +20,15 @@ from confluent_kafka import (
     TopicPartition,
 )
 
-from fdstream.durations import SECOND, from_datetime
-from fdstream.engine.rules import NEVER
-from fdstream.errors import InputError
+from fdstream._base.durations import SECOND, from_datetime
+from fdstream._base.errors import InputError
 from fdstream.io import kafka_clock, pauses
 from fdstream.io.addresses import KafkaAddress
 from fdstream.io.kafka_client import CONNECT_SECONDS, connect, lost_offset, reported
 from fdstream.io.kafka_options import RESET, reset_policy
 from fdstream.io.message_keys import put_keys
 from fdstream.io.messages import MOST_MESSAGES, Polled, Source, decode_all, saved, wall_clock
+from fdstream.streaming.rules import NEVER
 
 _CHECK_EVERY = 5 * SECOND  # for new partitions, and that the brokers are still there
 _CHECK_SECONDS = 2.0

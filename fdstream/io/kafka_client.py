@@ -6,7 +6,7 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.io.addresses import KafkaAddress, RefusedError
 from fdstream.io.kafka_options import for_librdkafka
 

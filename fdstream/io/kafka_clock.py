@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fdstream.durations import SECOND
-from fdstream.engine.rules import NEVER
-from fdstream.engine.watermark import RowWatermark
-from fdstream.engine.wrong_times import TOLERANCE
+from fdstream._base.durations import SECOND
 from fdstream.io import pauses
+from fdstream.streaming.rules import NEVER
+from fdstream.streaming.watermark import RowWatermark
+from fdstream.streaming.wrong_times import TOLERANCE
 
 IDLE = SECOND
 """A live partition that is read to its end, and quiet for this long, holds nothing back."""

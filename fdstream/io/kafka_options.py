@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.io.addresses import KafkaAddress
 
 TIME_TYPE, READER_ID = "message.timestamp.type", "reader.id"

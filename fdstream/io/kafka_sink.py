@@ -5,7 +5,7 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.io.addresses import KafkaAddress
 from fdstream.io.broker_sink import BrokerSink
 from fdstream.io.kafka_admin import TopicAdmin

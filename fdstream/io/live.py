@@ -5,7 +5,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.io.addresses import KAFKA, PUBSUB, WATCH, KafkaAddress
 from fdstream.io.messages import Polled, RowTimes, Sink, Source
 from fdstream.io.options import FileOptions, format_of, is_gzip

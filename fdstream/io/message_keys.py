@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.io.jsonl import encode_all
 
 KEY = "__fdstream_key__"

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from fdstream.arrays import Ints
-from fdstream.errors import InputError
-from fdstream.rows.json_lines import MAX_DEPTH, is_too_deep, to_object, to_objects
+from fdstream._base.arrays import Ints
+from fdstream._base.errors import InputError
+from fdstream.parse.json_lines import MAX_DEPTH, is_too_deep, to_object, to_objects
 
 Row = dict[str, Any]
 

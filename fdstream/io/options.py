@@ -4,7 +4,7 @@ import io
 import os
 from dataclasses import dataclass
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.settings import check_choices, setting
 
 FORMATS = ("csv", "jsonl", "parquet")

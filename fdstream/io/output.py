@@ -12,15 +12,15 @@ from typing import BinaryIO, Protocol, cast
 
 import pyarrow as pa
 
-from fdstream.errors import InputError
-from fdstream.io import storage
+from fdstream import storage
+from fdstream._base.errors import InputError
 from fdstream.io.column_types import ColumnTypes
 from fdstream.io.files import Files
 from fdstream.io.jsonl_input import JsonLinesFile, check_key_count
 from fdstream.io.options import FileOptions, ending_of, format_of, is_gzip
 from fdstream.io.paths import refuse_to_overwrite
 from fdstream.io.writers import CsvWriter, JsonLinesWriter, ParquetWriter
-from fdstream.rows.added import ADDED_SCHEMA
+from fdstream.parse.output_columns import ADDED_SCHEMA
 from fdstream.settings import Settings
 
 _SHARD_ROWS = 2**22

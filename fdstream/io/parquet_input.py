@@ -7,11 +7,11 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fdstream.errors import InputError
-from fdstream.io import storage
+from fdstream import storage
+from fdstream._base.errors import InputError
 from fdstream.io.text import Progress
-from fdstream.rows.arrow_types import schema_with_leaves, unviewed
-from fdstream.rows.sources import repeated_column
+from fdstream.parse.arrow_types import schema_with_leaves, unviewed
+from fdstream.parse.sources import repeated_column
 
 _PIECE_ROWS = 2**21
 _BATCH_ROWS = 2**18

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import takewhile
 
-from fdstream.errors import InputError
-from fdstream.io import storage
+from fdstream import storage
+from fdstream._base.errors import InputError
 from fdstream.io.delta import DeltaEntry, live_files
 from fdstream.io.names import is_bare_data, unsupported_ending
 from fdstream.io.options import FORMATS, input_format
 from fdstream.io.selection import Match, Partition, Selection, in_order, partition_of, steps_of
-from fdstream.io.storage import identity
 from fdstream.io.tables import DELTA, SPARK, Table, Tables
+from fdstream.storage import identity
 
 UNKNOWN_ENDING = "no known ending; --format reads such files"
 

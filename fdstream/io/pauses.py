@@ -1,6 +1,6 @@
 """How long a broker must be quiet before its silence is taken for the passing of time."""
 
-from fdstream.durations import SECOND
+from fdstream._base.durations import SECOND
 
 LONGEST = 30 * SECOND
 """The longest pause in a backlog that is waited out."""

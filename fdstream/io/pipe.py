@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.io import checkpoints
 from fdstream.io.lines import LineSplitter, decode_lines
 from fdstream.io.message_keys import encode_messages

@@ -6,10 +6,10 @@ import sys
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
 
-from fdstream.io import storage
+from fdstream import storage
 from fdstream.io.addresses import KAFKA, WATCH, KafkaAddress, is_broker
 from fdstream.io.selection import Selection
-from fdstream.io.storage import identity
+from fdstream.storage import identity
 
 _KAFKA_PORT = "9092"
 _LOOPBACK = ("127.0.0.1", "[::1]")

@@ -10,11 +10,18 @@ import warnings
 from datetime import datetime
 from typing import Any
 
-from fdstream.durations import DAY, SECOND, Duration, from_datetime, parse_duration, to_datetime
-from fdstream.errors import FormatError, InputError
-from fdstream.io import storage
+from fdstream import storage
+from fdstream._base.durations import (
+    DAY,
+    SECOND,
+    Duration,
+    from_datetime,
+    parse_duration,
+    to_datetime,
+)
+from fdstream._base.errors import FormatError, InputError
 from fdstream.model import Model, load
-from fdstream.values import to_text
+from fdstream.parse.values import to_text
 
 LATEST = "latest.json"
 

@@ -15,8 +15,8 @@ from google.cloud.pubsub_v1 import PublisherClient, SubscriberClient, types
 from google.cloud.pubsub_v1.publisher.exceptions import MessageTooLargeError
 from google.cloud.pubsub_v1.subscriber.scheduler import ThreadScheduler
 
-from fdstream.durations import HOUR, from_datetime
-from fdstream.errors import InputError
+from fdstream._base.durations import HOUR, from_datetime
+from fdstream._base.errors import InputError
 from fdstream.io import pubsub_clock
 from fdstream.io.addresses import pubsub_path
 from fdstream.io.broker_sink import BrokerSink

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fdstream.durations import SECOND
+from fdstream._base.durations import SECOND
 from fdstream.io import pauses
 
 LATELY = 5 * SECOND

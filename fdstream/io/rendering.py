@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fdstream.io.jsonl import encode_value
-from fdstream.rows.columns import concatenate, is_numeric, is_text, joined, offsets_of, plain
-from fdstream.rows.python_values import far_time, to_values
-from fdstream.rows.time_parts import BLANK, EARLIEST
-from fdstream.rows.times import read_times
-from fdstream.values import NUMBER
+from fdstream.parse.columns import concatenate, is_numeric, is_text, joined, offsets_of, plain
+from fdstream.parse.python_values import far_time, to_values
+from fdstream.parse.time_parts import BLANK, EARLIEST
+from fdstream.parse.times import read_times
+from fdstream.parse.values import NUMBER
 
 _WHOLE_SECONDS = {"ms": ".000", "us": ".000000", "ns": ".000000000"}
 _RUN = 16  # a column is spelt run by run if its values repeat at least this often

@@ -3,11 +3,11 @@
 import re
 from datetime import UTC, datetime, timedelta
 
-from fdstream.durations import HOUR, to_datetime
-from fdstream.engine.rules import NEVER
-from fdstream.engine.save import Save
-from fdstream.errors import FormatError, InputError
-from fdstream.io import storage
+from fdstream import storage
+from fdstream._base.durations import HOUR, to_datetime
+from fdstream._base.errors import FormatError, InputError
+from fdstream.streaming.rules import NEVER
+from fdstream.streaming.save import Save
 
 _STAMP = "%Y%m%dT%H%M%SZ"
 _NO_TIME = "00000000T000000Z"

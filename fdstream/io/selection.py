@@ -9,10 +9,10 @@ from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from fdstream.io import storage
+from fdstream import storage
 from fdstream.io.names import any_hidden, is_hidden, is_incidental, is_rejected_rows
 from fdstream.io.options import input_format
-from fdstream.io.storage import identity
+from fdstream.storage import identity
 
 Partition = dict[str, str | None]
 """The columns that Hive and Spark store in folder names, such as day=2026-03-01."""

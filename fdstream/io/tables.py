@@ -7,10 +7,10 @@ from itertools import islice
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from fdstream.errors import InputError
-from fdstream.io import storage
+from fdstream import storage
+from fdstream._base.errors import InputError
 from fdstream.io.names import any_hidden
-from fdstream.io.stores import AccessDeniedError, store_for
+from fdstream.storage.stores import AccessDeniedError, store_for
 
 DELTA, HUDI, ICEBERG, SPARK = "Delta", "Hudi", "Iceberg", "Spark Structured Streaming"
 

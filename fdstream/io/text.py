@@ -12,8 +12,8 @@ from typing import Any, BinaryIO, TextIO
 
 import pyarrow as pa
 
-from fdstream.errors import InputError
-from fdstream.io import storage
+from fdstream import storage
+from fdstream._base.errors import InputError
 from fdstream.io.options import FileOptions, compression_of
 
 Progress = Callable[[int], object]

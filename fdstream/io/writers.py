@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.io.column_types import ColumnTypes
 from fdstream.io.rendering import csv_cells, json_values
-from fdstream.rows import json_columns, json_lines
-from fdstream.rows.added import ADDED, STATUS, displaced
-from fdstream.rows.columns import as_mask, concatenate, joined, plain
-from fdstream.rows.marks import HEADER, JSON_LINE, UNREADABLE_LINE
-from fdstream.rows.periods import periods_as_times
+from fdstream.parse import json_columns, json_lines
+from fdstream.parse.columns import as_mask, concatenate, joined, plain
+from fdstream.parse.marks import HEADER, JSON_LINE, UNREADABLE_LINE
+from fdstream.parse.output_columns import ADDED, STATUS, displaced
+from fdstream.parse.periods import periods_as_times
 
 Columns = dict[str, tuple[pa.Field, pa.Array]]
 

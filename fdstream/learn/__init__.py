@@ -1,5 +1,1 @@
-"""Learning one score's curve from a stream of labelled sketches."""
-
-from fdstream.learn.learner import Learner
-
-__all__ = ["Learner"]
+"""What fits: labelled rows go in window by window, and models come out."""

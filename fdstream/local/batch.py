@@ -10,22 +10,22 @@ from typing import Any
 
 import pyarrow as pa
 
-from fdstream.engine.backfill import Backfill
-from fdstream.engine.process import Engine
-from fdstream.engine.reading import Reader
-from fdstream.engine.results import all_rejected, numbered
-from fdstream.engine.serving import Served
-from fdstream.errors import CalibrationWarning, InputError
-from fdstream.io import storage
+from fdstream import storage
+from fdstream._base.errors import CalibrationWarning, InputError
 from fdstream.io.digests import table_digest
 from fdstream.local.state import State, times_in
 from fdstream.local.summary import Outcome, summary_of, warnings_of
 from fdstream.model import Model
 from fdstream.monitor import SCHEMA
-from fdstream.rows.added import ADDED
-from fdstream.rows.parsing import NOT_KNOWN_YET
-from fdstream.rows.tables import Table, as_table
+from fdstream.parse.output_columns import ADDED
+from fdstream.parse.rows import NOT_KNOWN_YET
+from fdstream.parse.tables import Table, as_table
 from fdstream.settings import Settings
+from fdstream.streaming.backfill import Backfill
+from fdstream.streaming.engine import Engine
+from fdstream.streaming.predictions import Predictions
+from fdstream.streaming.reader import Reader
+from fdstream.streaming.results import all_rejected, numbered
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ def run_table(
             _add_labels(backfill, *of_labels, is_repeated(*of_labels))
         backfill.run()
         added = [batch.select(ADDED) for batch, _ in backfill.results.onto(numbered(batches))]
-        added = added or [Served.expired(0).onto_batch(pa.record_batch({}))]
+        added = added or [Predictions.expired(0).onto_batch(pa.record_batch({}))]
         calibrated = table.with_columns(pa.Table.from_batches(added))
         if backfill.save is not None:
             state.write(backfill.save.with_files(() if backfill.results.reasons else digests))

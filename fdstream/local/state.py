@@ -7,14 +7,14 @@ from contextlib import ExitStack, suppress
 
 import pyarrow as pa
 
-from fdstream.engine.migration import opened
-from fdstream.engine.reading import Reader
-from fdstream.engine.save import Save
-from fdstream.engine.time_histogram import TimeHistogram
-from fdstream.errors import InputError
-from fdstream.io import storage
+from fdstream import storage
+from fdstream._base.errors import InputError
 from fdstream.io.saves import latest_save, read_save, save_before, write_save
 from fdstream.settings import Settings
+from fdstream.streaming.migration import opened
+from fdstream.streaming.reader import Reader
+from fdstream.streaming.save import Save
+from fdstream.streaming.time_histogram import TimeHistogram
 
 
 class SaveFolder:

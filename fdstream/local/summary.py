@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from fdstream.durations import format_duration
+from fdstream._base.durations import format_duration
+from fdstream.learn.outliers import weight_notes
 from fdstream.monitor import Totals
 from fdstream.monitor.wording import figure
-from fdstream.outliers import weight_notes
 from fdstream.settings import Settings
 
 _QUALITIES = {

@@ -1,8 +1,8 @@
 """How good the served probabilities were: in total, per window, and as flags over time."""
 
+from fdstream.monitor.accumulator import MetricsAccumulator
 from fdstream.monitor.monitor import Monitor
 from fdstream.monitor.schema import FLAGS, SCHEMA
-from fdstream.monitor.tally import Tally
 from fdstream.monitor.totals import Quality, Totals
 
-__all__ = ["FLAGS", "SCHEMA", "Monitor", "Quality", "Tally", "Totals"]
+__all__ = ["FLAGS", "SCHEMA", "MetricsAccumulator", "Monitor", "Quality", "Totals"]

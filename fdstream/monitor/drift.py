@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fdstream.arrays import Floats
+from fdstream._base.arrays import Floats
 from fdstream.sketch import ScoreSketch
 
 # Smaller windows are pooled: by chance alone, n scores lie about 0.9/√n from their own source.

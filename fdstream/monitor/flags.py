@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from fdstream.arrays import Floats
+from fdstream._base.arrays import Floats
+from fdstream.learn.outliers import MAX_RATIO
+from fdstream.monitor.accumulator import sketch_of
 from fdstream.monitor.auc import Auc, auc_of
-from fdstream.monitor.tally import sketch_of
 from fdstream.monitor.totals import Quality, clipped
-from fdstream.outliers import MAX_RATIO
 
 _ALARM = 10.0
 # Evidence stops here, so that a flag clears soon after the fault does, however long it lasted.

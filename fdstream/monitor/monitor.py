@@ -4,14 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from fdstream import codec
-from fdstream.arrays import Floats
-from fdstream.durations import SECOND, to_datetime
+from fdstream._base import codec
+from fdstream._base.arrays import Floats
+from fdstream._base.durations import SECOND, to_datetime
+from fdstream.monitor.accumulator import Counts, MetricsAccumulator, Rows, Sums, sketch_of
 from fdstream.monitor.auc import Auc, auc_of
 from fdstream.monitor.drift import Drift
 from fdstream.monitor.flags import Inversion, Miscalibration, Staleness, has_both_classes
 from fdstream.monitor.schema import QUALITIES, SCHEMA
-from fdstream.monitor.tally import Counts, Rows, Sums, Tally, sketch_of
 from fdstream.monitor.totals import Totals
 from fdstream.settings import Settings
 from fdstream.sketch import ScoreSketch
@@ -42,7 +42,7 @@ class Monitor:
         self,
         key: str | None,
         window: int,
-        tally: Tally,
+        tally: MetricsAccumulator,
         model: "Model | None",
         feed_dead: bool = False,
     ) -> dict[str, Any]:

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 
-from fdstream import rows
-from fdstream.errors import InputError
-from fdstream.events import Events
-from fdstream.negatives import NegativeTracker
-from fdstream.rows.settling import Batches
+from fdstream._base.errors import InputError
+from fdstream.parse.events import Events
+from fdstream.parse.negatives import NegativeTracker
+from fdstream.parse.rows import needed_columns, parse
+from fdstream.parse.settling import Batches, settle
 from fdstream.settings import Settings
 
 
@@ -17,15 +17,15 @@ class EventReader:
 
     def __init__(self, batches: Batches, settings: Settings) -> None:
         self._batches = batches
-        self.settings = rows.settle(settings, batches)
+        self.settings = settle(settings, batches)
         self.rows = 0
         self.rejected: Counter[str] = Counter()
 
     def events(self, fields: Collection[str]) -> Iterator[Events]:
         self.rows, self.rejected = 0, Counter()
         tracker = NegativeTracker()
-        for batch in self._batches(rows.needed_columns(self.settings, fields)):
-            parsed = rows.parse(batch, self.settings, wanted=fields, tracker=tracker)
+        for batch in self._batches(needed_columns(self.settings, fields)):
+            parsed = parse(batch, self.settings, wanted=fields, tracker=tracker)
             self.rows += batch.num_rows
             self.rejected.update(reason for _, reason in parsed.rejected)
             if len(parsed.events):

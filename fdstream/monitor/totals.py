@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from fdstream import codec
-from fdstream.arrays import Floats, Ints
-from fdstream.events import Events
+from fdstream._base import codec
+from fdstream._base.arrays import Floats, Ints
+from fdstream.parse.events import Events
 
 # Probabilities are judged no closer than this to 0 and 1, or one raw score of exactly 0 on a
 # positive would make the log loss infinite.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fdstream.durations import to_datetime
+from fdstream._base.durations import to_datetime
 
 UNDEFINED = "–"
 

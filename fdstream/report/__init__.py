@@ -5,11 +5,11 @@ from dataclasses import replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from fdstream.errors import InputError
-from fdstream.io import storage
+from fdstream import storage
+from fdstream._base.errors import InputError
 from fdstream.io.paths import refuse_to_overwrite
-from fdstream.rows.added import ADDED
-from fdstream.rows.column_paths import roots_of
+from fdstream.parse.column_paths import roots_of
+from fdstream.parse.output_columns import ADDED
 from fdstream.settings import Settings
 
 if TYPE_CHECKING:

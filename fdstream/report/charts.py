@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator
 from scipy.special import expit, logit
 
-from fdstream.fermi_dirac import FermiDirac
+from fdstream.model.fermi_dirac import FermiDirac
 from fdstream.monitor.totals import Quality
 from fdstream.monitor.wording import percent, printable
 from fdstream.report import style

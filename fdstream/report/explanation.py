@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from fdstream.curve import Curve, to_probability
-from fdstream.ensemble.pool import Pool
 from fdstream.model import Model
+from fdstream.model.ensemble import Ensemble
 from fdstream.monitor.monitor import model_figures
 from fdstream.monitor.wording import UNDEFINED, figure, moment, percent, printable
 
@@ -37,7 +37,7 @@ def facts_of(model: Model) -> Facts:
         "rank_threshold": fit.rank_threshold,
         "curve": _curve_points(model.curve) if isinstance(model.curve, Curve) else None,
         "ensemble": _pool_facts(model.curve, model.members)
-        if isinstance(model.curve, Pool)
+        if isinstance(model.curve, Ensemble)
         else None,
         "segments": None,
     }
@@ -64,7 +64,7 @@ def _curve_points(curve: Curve) -> list[Facts]:
     return [{"score": score, "probability": curve.probability_at(score)} for score in scores]
 
 
-def _pool_facts(pool: Pool, names: Sequence[str]) -> Facts:
+def _pool_facts(pool: Ensemble, names: Sequence[str]) -> Facts:
     members = [
         {
             "name": names[i] if names else f"column {i + 1}",

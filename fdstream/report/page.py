@@ -10,7 +10,7 @@ import jinja2
 from scipy.special import entr
 
 from fdstream import __version__
-from fdstream.fermi_dirac import FermiDirac
+from fdstream.model.fermi_dirac import FermiDirac
 from fdstream.monitor import wording
 from fdstream.monitor.auc import auc_of
 from fdstream.report import charts

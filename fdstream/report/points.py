@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from fdstream.arrays import Floats
+from fdstream._base.arrays import Floats
 from fdstream.monitor.auc import Z_95
 from fdstream.monitor.totals import Quality
 from fdstream.sketch import ScoreSketch

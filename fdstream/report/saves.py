@@ -1,13 +1,13 @@
 """What a save holds: `facts_of` gives plain values, and `explain` puts them into words."""
 
-from fdstream.engine import rules
-from fdstream.engine.join import Join
-from fdstream.engine.save import Save, kept_from
-from fdstream.engine.timeline import Timeline
 from fdstream.model import Model
 from fdstream.monitor.wording import moment, printable
 from fdstream.report.explanation import Facts
 from fdstream.settings import Settings
+from fdstream.streaming import rules
+from fdstream.streaming.join import Join
+from fdstream.streaming.key_state import KeyState
+from fdstream.streaming.save import Save, kept_from
 
 _KEYS_SHOWN = 10
 
@@ -23,7 +23,7 @@ def facts_of(save: Save, path: str) -> Facts:
                 "key": key if save.shape["key"] else None,
                 "model_time": _moment(model.time if model else None),
                 "learned": model.rows if model else 0,
-                "pending": Timeline.from_bytes(timeline, settings).pending_rows,
+                "pending": KeyState.from_bytes(timeline, settings).pending_rows,
             }
         )
     waiting = save.live.get("waiting")

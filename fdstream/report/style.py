@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 from scipy.special import expit, logit
 
-from fdstream.arrays import Floats
+from fdstream._base.arrays import Floats
 from fdstream.monitor.totals import clipped
 from fdstream.monitor.wording import percent
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fdstream.arrays import Flags, Floats, Ints
-from fdstream.engine.groups import UNKEYED, groups
-from fdstream.events import Events
+from fdstream._base.arrays import Flags, Floats, Ints
 from fdstream.monitor.reading import EventReader
 from fdstream.monitor.totals import Totals, undo_sampling
+from fdstream.parse.events import Events
 from fdstream.sketch import ScoreSketch
+from fdstream.streaming.groups import UNKEYED, groups
 
 LISTED_KEYS = 500
 DRAWN_KEYS = 4

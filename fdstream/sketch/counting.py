@@ -10,10 +10,10 @@ from itertools import chain
 import numpy as np
 from numpy.typing import NDArray
 
-from fdstream.arrays import Flags, Floats, Ints
-from fdstream.blocks import blocks, in_parts
-from fdstream.buckets import Buckets, bucket_maps, sample
-from fdstream.inputs import Labels
+from fdstream._base.arrays import Flags, Floats, Ints
+from fdstream._base.blocks import blocks, in_parts
+from fdstream._base.buckets import Buckets, bucket_maps, sample
+from fdstream.parse.array_inputs import Labels
 from fdstream.sketch.levels import CAPACITY, Levels, cell_widths, groups, merged_levels, run_starts
 from fdstream.sketch.sorting import exact_levels, sorted_levels, whole_positives
 

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fdstream.arrays import Floats, Ints
+from fdstream._base.arrays import Floats, Ints
 from fdstream.curve import Curve
 
 # Three float64 a level, so a full sketch and its header stay under 128,000 bytes.

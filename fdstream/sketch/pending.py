@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fdstream.arrays import Floats
-from fdstream.inputs import Labels
+from fdstream._base.arrays import Floats
+from fdstream.parse.array_inputs import Labels
 from fdstream.sketch.counting import levels_of
 from fdstream.sketch.levels import Levels, merged_levels
 

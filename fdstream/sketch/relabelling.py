@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fdstream.arrays import Floats
+from fdstream._base.arrays import Floats
 from fdstream.sketch.levels import Levels
 
 

@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fdstream import codec
-from fdstream.arrays import Floats
-from fdstream.blocks import blocks, in_parts
-from fdstream.errors import FormatError, InputError
-from fdstream.inputs import Labels, as_scores, labelled_rows
+from fdstream._base import codec
+from fdstream._base.arrays import Floats
+from fdstream._base.blocks import blocks, in_parts
+from fdstream._base.errors import FormatError, InputError
+from fdstream.parse.array_inputs import Labels, as_scores, labelled_rows
 from fdstream.sketch.levels import EMPTY, Levels, merged_levels
 from fdstream.sketch.pending import Pending
 from fdstream.sketch.relabelling import matched

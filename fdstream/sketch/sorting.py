@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fdstream.arrays import Flags, Floats
-from fdstream.inputs import Labels
+from fdstream._base.arrays import Flags, Floats
+from fdstream.parse.array_inputs import Labels
 from fdstream.sketch.levels import (
     CAPACITY,
     GRID,

@@ -8,9 +8,9 @@ from sklearn.utils import get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from fdstream.arrays import Floats
-from fdstream.errors import InputError
-from fdstream.inputs import as_weights
+from fdstream._base.arrays import Floats
+from fdstream._base.errors import InputError
+from fdstream.parse.array_inputs import as_weights
 
 
 def checked(estimator: Any, *data: ArrayLike, reset: bool) -> Any:

@@ -8,16 +8,16 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fdstream import calibrator
-from fdstream.arrays import Floats
+from fdstream._base.arrays import Floats
+from fdstream._base.errors import InputError
 from fdstream.curve import to_probability
-from fdstream.errors import InputError
-from fdstream.fermi_dirac import FermiDirac
-from fdstream.inputs import teaching
-from fdstream.logistic import fit_logistic
+from fdstream.learn import calibrator
+from fdstream.learn.summary import Summary
+from fdstream.model.fermi_dirac import FermiDirac
+from fdstream.model.logistic import fit_logistic
+from fdstream.parse.array_inputs import teaching
 from fdstream.sklearn.checks import checked, checked_weights, labels_of, two_classes
 from fdstream.sklearn.ranks import ranks_of
-from fdstream.summary import Summary
 
 # A penalty on the slopes, per unit of the rarer class's weight. It keeps them finite when features
 # separate the classes, and is otherwise too small to show.

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fdstream.arrays import Floats
+from fdstream._base.arrays import Floats
 from fdstream.sketch import ScoreSketch
 from fdstream.sklearn.checks import checked, checked_weights
 

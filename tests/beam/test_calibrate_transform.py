@@ -23,8 +23,8 @@ import fdstream
 from fdstream.beam import Calibrate, PublishModels, parcels, shelf
 from fdstream.beam.plan import Plan
 from fdstream.beam.route import CELLS, RouteScores
-from fdstream.engine.reading import Reader
 from fdstream.settings import Layout, Settings
+from fdstream.streaming.reader import Reader
 
 
 class Event(NamedTuple):

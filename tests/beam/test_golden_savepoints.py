@@ -15,8 +15,8 @@ from savepoints import MemoryRunner, live_pipeline, live_source, read_savepoint
 from streams import WINDOW, as_expected, assert_as_expected
 
 import fdstream
+from fdstream._base.errors import InputError
 from fdstream.beam import Calibrate, PublishModels
-from fdstream.errors import InputError
 
 END, FIRST_HELD = 260, 150
 """Seconds after `START`. A job stops when the model for `FIRST_HELD` is only just fitted."""

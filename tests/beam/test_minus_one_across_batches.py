@@ -5,9 +5,9 @@ import pytest
 from fdstream import InputError
 from fdstream.beam.census import _checked_sum, census_of
 from fdstream.beam.parcels import ARROW, Parcel
-from fdstream.engine.reading import Reader
 from fdstream.monitor.reading import EventReader
 from fdstream.settings import Settings
+from fdstream.streaming.reader import Reader
 
 
 def batch(*labels):

@@ -15,8 +15,8 @@ from command import read_rows
 from runners import FN_API
 from streams import WINDOW, assert_as_expected, expected, make_rows
 
+from fdstream._base.errors import InputError
 from fdstream.beam import Calibrate, PlainRows
-from fdstream.errors import InputError
 
 NOON = datetime(2024, 5, 1, 12, 0, 0, 250, UTC)
 NOON_TEXT = "2024-05-01T12:00:00.000250Z"

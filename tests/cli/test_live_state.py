@@ -19,7 +19,7 @@ from conformance import apart
 from nights import DAY, HOUR, JOINED, flags_of, on_day, probabilities, traffic, unbroken
 from streams import assert_as_expected, expected, make_rows
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.io.saves import latest_save, read_save, write_save
 from fdstream.local.state import State
 from fdstream.settings import Settings

@@ -170,7 +170,7 @@ def test_different_rows_that_look_alike_are_learned_and_copies_of_a_file_are_not
 
 
 def test_repeats_are_found_in_more_rows_than_there_are_fingerprints(tmp_path, monkeypatch):
-    monkeypatch.setattr("fdstream.engine.fingerprints._MOST_HASHES", 300)
+    monkeypatch.setattr("fdstream.streaming.fingerprints._MOST_HASHES", 300)
     table, state = pa.Table.from_pylist(ROWS), {"state": tmp_path, "full_output": True}
 
     def repeats(rows):
@@ -352,7 +352,7 @@ def test_held_rows_keep_their_labels_when_labels_begin_to_come_apart(kind, tmp_p
 
 
 def test_too_many_keys_are_refused(monkeypatch):
-    monkeypatch.setattr("fdstream.engine.rules.MOST_KEYS", 100)
+    monkeypatch.setattr("fdstream.streaming.rules.MOST_KEYS", 100)
     with pytest.raises(fdstream.InputError, match=r"more than 100 values.*--segment"):
         fdstream.calibrate(pa.Table.from_pylist(ROWS), key="id")
 

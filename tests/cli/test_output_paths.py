@@ -11,9 +11,9 @@ from command import calibrate, read_rows, write_rows
 from streams import make_rows
 
 import fdstream
+from fdstream import storage
 from fdstream.cli import calibrate as command
 from fdstream.cli import main
-from fdstream.io import storage
 from fdstream.io.files import Files
 
 ON_BEAM = ["--runner", "FnApiRunner"]

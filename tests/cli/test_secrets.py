@@ -9,10 +9,10 @@ import pytest
 from command import write_rows
 from streams import make_rows
 
-from fdstream import redaction
+from fdstream import storage
+from fdstream._base import redaction
+from fdstream._base.errors import InputError
 from fdstream.cli import main
-from fdstream.errors import InputError
-from fdstream.io import storage
 from fdstream.io.live import open_sink, open_source
 
 TOPIC = "127.0.0.1:1/scores"

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from fdstream import InputError, ScoreSketch
-from fdstream.inputs import as_labels, as_scores, labelled_rows
+from fdstream.parse.array_inputs import as_labels, as_scores, labelled_rows
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from scipy.stats import rankdata
 
-from fdstream import FormatError, InputError, ScoreSketch, codec
+from fdstream import FormatError, InputError, ScoreSketch
+from fdstream._base import codec
 
 GOLDEN = Path(__file__).parents[1] / "golden" / "sketch-1.bin"
 

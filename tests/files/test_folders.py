@@ -9,7 +9,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.io.digests import identify
 from fdstream.io.files import FileOptions, Files
 from fdstream.io.watch import WatchSource, source

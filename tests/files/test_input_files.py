@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.io import parquet_input, text
 from fdstream.io.files import FileOptions, Files
-from fdstream.rows import parse
-from fdstream.rows.marks import UNREADABLE_LINE
+from fdstream.parse.marks import UNREADABLE_LINE
+from fdstream.parse.rows import parse
 from fdstream.settings import Settings
 
 

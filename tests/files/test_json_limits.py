@@ -11,7 +11,7 @@ from streams import make_rows
 from fdstream.io import jsonl_input, writers
 from fdstream.io.jsonl import encode
 from fdstream.io.live import open_source
-from fdstream.rows.json_lines import MAX_DEPTH, to_object
+from fdstream.parse.json_lines import MAX_DEPTH, to_object
 
 
 def nested_line(depth, opening="[", closing="]"):

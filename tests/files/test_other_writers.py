@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 from command import calibrate, read_rows
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.io import text
 from fdstream.io.files import FileOptions, Files
 from fdstream.io.jsonl import encode

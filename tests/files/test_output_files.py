@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.io import output, text
 from fdstream.io.files import Files
 from fdstream.io.jsonl import encode
 from fdstream.io.output import open_output
-from fdstream.rows import parse
-from fdstream.rows.added import ADDED
+from fdstream.parse.output_columns import ADDED
+from fdstream.parse.rows import parse
 from fdstream.settings import Settings
 
 

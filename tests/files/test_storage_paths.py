@@ -6,11 +6,11 @@ import pytest
 from apache_beam.io.filesystem import FileMetadata
 from apache_beam.io.localfilesystem import LocalFileSystem
 
-from fdstream.atomic import replacing
-from fdstream.errors import InputError
-from fdstream.io import storage
+from fdstream import storage
+from fdstream._base.errors import InputError
 from fdstream.io.files import Files
 from fdstream.io.output import open_output
+from fdstream.storage.atomic import replacing
 
 SCHEME = "folder://"
 

@@ -14,7 +14,7 @@ import pytest
 from command import calibrate
 from deltalake import DeltaTable, write_deltalake
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.io import parquet_input
 from fdstream.io.files import Files
 from fdstream.io.watch import WatchSource

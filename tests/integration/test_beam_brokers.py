@@ -9,11 +9,11 @@ import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
 from servers import running, while_alive
 
+from fdstream._base.errors import InputError
 from fdstream.beam.brokers import ReadMessages, WriteMessages
-from fdstream.engine.reading import Reader
-from fdstream.errors import InputError
 from fdstream.io.live import open_sink, open_source
 from fdstream.settings import Settings
+from fdstream.streaming.reader import Reader
 
 OLD_MS = 1_600_000_000_000
 

@@ -333,7 +333,12 @@ def traceback_of(error):
         (["CANCELLING"] * 51 + ["CANCELLED"], "", 1, "fdstream: error: the job was cancelled"),
         (["FAILED"], "Workflow failed. Causes: no quota", 1, "Causes: no quota"),
         (["FAILED"], traceback_of("MemoryError: full"), 1, "the job failed: MemoryError: full"),
-        (["FAILED"], traceback_of("fdstream.errors.InputError: why"), 1, "fdstream: error: why"),
+        (
+            ["FAILED"],
+            traceback_of("fdstream._base.errors.InputError: why"),
+            1,
+            "fdstream: error: why",
+        ),
     ],
 )
 def test_the_waiting_command_says_how_the_job_ended(

@@ -12,9 +12,9 @@ from logins import JAAS
 from servers import PASSWORD, wait_until
 from topics import BROKER_TIME, numbered, read_all
 
+from fdstream._base.errors import InputError
 from fdstream.beam import java_kafka
 from fdstream.beam.brokers import ReadMessages, WriteMessages
-from fdstream.errors import InputError
 from fdstream.io import kafka_client
 from fdstream.io.addresses import KafkaAddress
 

@@ -14,8 +14,8 @@ from confluent_kafka import admin
 from servers import wait_until
 from topics import BROKER_TIME, numbered, poll_until, read_all
 
+from fdstream._base.errors import InputError
 from fdstream.beam.brokers import ReadMessages
-from fdstream.errors import InputError
 from fdstream.io import kafka as kafka_io
 from fdstream.io.live import open_sink, open_source
 

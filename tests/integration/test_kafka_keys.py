@@ -7,8 +7,8 @@ from contextlib import closing, contextmanager
 import pytest
 from servers import PRISM, running, wait_until, while_alive
 
+from fdstream._base.errors import InputError
 from fdstream.cli import main
-from fdstream.errors import InputError
 from fdstream.io.live import open_sink, open_source
 from fdstream.io.message_keys import KEY
 

@@ -9,7 +9,7 @@ from logins import JAAS
 from servers import PASSWORD, running, while_alive
 from topics import numbered, read_all
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.io.live import open_sink, open_source
 
 

@@ -11,8 +11,8 @@ from confluent_kafka import Producer
 from servers import wait_until
 from topics import numbered, poll_until, read_all
 
-from fdstream.durations import SECOND
-from fdstream.errors import InputError
+from fdstream._base.durations import SECOND
+from fdstream._base.errors import InputError
 from fdstream.io import kafka_client, pauses
 from fdstream.io.live import open_sink, open_source
 

@@ -9,9 +9,9 @@ from command import calibrate, read_rows, write_rows
 from conformance import apart
 from streams import make_rows
 
+from fdstream import storage
+from fdstream._base.errors import InputError
 from fdstream.cli import beam_publish, on_beam
-from fdstream.errors import InputError
-from fdstream.io import storage
 from fdstream.io.drafts import Drafts
 from fdstream.io.options import FileOptions
 from fdstream.io.output import Output

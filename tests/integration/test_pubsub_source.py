@@ -11,8 +11,8 @@ from google.cloud import pubsub_v1
 from pubsub_faults import Proxy
 from servers import running, wait_until, while_alive
 
-from fdstream.durations import SECOND
-from fdstream.errors import InputError
+from fdstream._base.durations import SECOND
+from fdstream._base.errors import InputError
 from fdstream.io import pauses, pubsub_clock
 from fdstream.io.live import open_sink, open_source
 

@@ -17,8 +17,8 @@ from deltalake import DeltaTable, write_deltalake
 from s3_server import ENVIRONMENT, s3_server
 
 import fdstream
+from fdstream import storage
 from fdstream.cli import main
-from fdstream.io import storage
 from fdstream.io.files import Files
 
 DAY = 86400

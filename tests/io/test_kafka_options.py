@@ -2,7 +2,7 @@
 
 import pytest
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.io.addresses import KafkaAddress
 from fdstream.io.kafka_options import for_java, for_librdkafka
 

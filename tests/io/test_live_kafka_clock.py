@@ -1,4 +1,4 @@
-from fdstream.durations import DAY, HOUR, SECOND
+from fdstream._base.durations import DAY, HOUR, SECOND
 from fdstream.io.kafka_clock import IDLE, Partition, busy, estimate
 from fdstream.io.pauses import LONGEST
 

@@ -5,7 +5,7 @@ import tracemalloc
 
 import pytest
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.io.addresses import KafkaAddress
 from fdstream.io.jsonl import encode, encode_all
 from fdstream.io.live import is_live, open_sink, open_source

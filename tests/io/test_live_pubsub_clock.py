@@ -1,6 +1,6 @@
 import pytest
 
-from fdstream.durations import DAY, HOUR, SECOND
+from fdstream._base.durations import DAY, HOUR, SECOND
 from fdstream.io.pauses import LONGEST
 from fdstream.io.pubsub_clock import LATELY, Clock
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.io.live import open_source
 from fdstream.io.watch import source as watch
 

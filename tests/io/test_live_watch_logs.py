@@ -13,12 +13,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fdstream.engine.rules import NEVER
 from fdstream.io.live import open_source
 from fdstream.io.options import FileOptions
 from fdstream.io.text import LONGEST_ROW
 from fdstream.io.watch import content, history
 from fdstream.io.watch import source as watch
+from fdstream.streaming.rules import NEVER
 
 LONG_AGO = itertools.count(1_000_000_000)
 DAY = 86_400

@@ -10,8 +10,8 @@ from runners import BUNDLE_BASED, FN_API, Runner
 from streams import make_rows
 
 import fdstream
+from fdstream._base.durations import DAY
 from fdstream.beam import PublishModels
-from fdstream.durations import DAY
 from fdstream.io.published import publish, read_latest
 
 NOW = time.time_ns() // 10**9 * 10**6

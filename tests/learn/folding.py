@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit
 
 from fdstream import ScoreSketch
-from fdstream.learn import Learner
+from fdstream.learn.single.score_learner import ScoreLearner
 
 _SIMULATIONS = runpy.run_path(
     str(Path(__file__).parents[2] / "benchmarks" / "calibration" / "simulations.py")
@@ -33,9 +33,9 @@ def drifting(windows=30, rows=60, seed=0):
 
 def folded(sketches, energy="learned", half_life=None, delay=0):
     """The learner after each fold."""
-    learner = Learner(energy, half_life)
+    learner = ScoreLearner(energy, half_life)
     for window, sketch in enumerate(sketches):
-        learner.fold(window + delay, [(window, sketch)])
+        learner.learn_window(window + delay, [(window, sketch)])
         yield learner
 
 

@@ -8,7 +8,7 @@ from scipy.stats import rankdata
 from sklearn.linear_model import LogisticRegression
 
 from fdstream import FormatError, ScoreSketch
-from fdstream.learn import Learner
+from fdstream.learn.single.score_learner import ScoreLearner
 
 every_setting = pytest.mark.parametrize("settings", SETTINGS, ids=str)
 
@@ -56,9 +56,9 @@ def test_no_forgetting_equals_one_batch(half_life):
 @pytest.mark.parametrize("energy", ["learned", "rank"])
 @pytest.mark.parametrize(("half_life", "share"), [(10.0, 1 / 5), (20.0, 1 / 3), (np.inf, 1 / 2)])
 def test_a_half_life_counts_elapsed_windows(energy, half_life, share):
-    learner = Learner(energy, half_life)
+    learner = ScoreLearner(energy, half_life)
     for window, label in [(-5, 1), (15, 0)]:
-        learner.fold(window, [(window, sketch_of(np.zeros(5000), np.full(5000, label)))])
+        learner.learn_window(window, [(window, sketch_of(np.zeros(5000), np.full(5000, label)))])
     assert learner.curve().probability_at(0.0) == pytest.approx(share, abs=1e-3)
 
 
@@ -101,11 +101,11 @@ def test_separated_classes_are_sure_but_not_certain(sign):
 def test_saving_and_asking_change_nothing(settings, rows):
     sketches = list(map(sketch_of, *drifting(14, rows)))
     before = [sketch.to_bytes() for sketch in sketches]
-    restored = Learner(*settings)
+    restored = ScoreLearner(*settings)
     for window, plain in enumerate(folded(sketches, *settings, delay=2)):  # noqa: B007
-        restored.fold(window + 2, [(window, sketches[window])])
+        restored.learn_window(window + 2, [(window, sketches[window])])
         restored.curve()
-        restored = Learner.from_bytes(restored.to_bytes())
+        restored = ScoreLearner.from_bytes(restored.to_bytes())
     assert restored.to_bytes() == plain.to_bytes()
     assert restored.curve().values.tolist() == plain.curve().values.tolist()
     assert restored.fermi_dirac() == plain.fermi_dirac()
@@ -114,15 +114,15 @@ def test_saving_and_asking_change_nothing(settings, rows):
 
 def test_foreign_bytes_are_refused():
     with pytest.raises(FormatError, match="not a learner"):
-        Learner.from_bytes(ScoreSketch().to_bytes())
+        ScoreLearner.from_bytes(ScoreSketch().to_bytes())
 
 
 @pytest.mark.parametrize("half_life", [None, np.inf])
 def test_gaps_between_windows_do_not_matter(half_life):
     sketches = list(map(sketch_of, *drifting()))
-    learner = Learner("learned", half_life)
+    learner = ScoreLearner("learned", half_life)
     for count, sketch in enumerate(sketches):
-        learner.fold(count**3 - 50, [(count**3 - 50, sketch)])
+        learner.learn_window(count**3 - 50, [(count**3 - 50, sketch)])
     expected = final_curve(sketches, "learned", half_life)
     assert learner.curve().values.tolist() == expected.values.tolist()
 
@@ -164,8 +164,8 @@ def test_an_inexact_curve_keeps_heavy_ties_and_follows_the_fit():
 def test_state_stays_small_under_long_and_mixed_delays():
     rng = np.random.default_rng(0)
     sketches = list(map(sketch_of, *drifting(50, 30)))
-    learner = Learner("learned", None)
+    learner = ScoreLearner("learned", None)
     for window in range(300):
         delays = rng.integers(2160, size=300 if window % 100 == 99 else 2).tolist()
-        learner.fold(window, [(window - delay, sketches[delay % 50]) for delay in delays])
+        learner.learn_window(window, [(window - delay, sketches[delay % 50]) for delay in delays])
     assert len(learner.to_bytes()) < 100_000

@@ -4,9 +4,9 @@ import numpy as np
 from scipy.special import expit
 
 from fdstream import Calibrator
-from fdstream.events import Names
-from fdstream.segments.names import as_segments
-from fdstream.summary import Summary
+from fdstream.learn.summary import Summary
+from fdstream.parse.events import Names
+from fdstream.parse.segment_names import as_segments
 
 
 def draw(log_odds, seed=1):
@@ -61,7 +61,7 @@ def streamed(
             summary = Summary.of(scores[rows], labels[rows], weight, names and names[rows])
             if restore:
                 summary = Summary.from_bytes(summary.to_bytes())
-            calibrator.fold(window, [(scored, summary)])
+            calibrator.learn_window(window, [(scored, summary)])
         if restore:
             calibrator = Calibrator.from_bytes(calibrator.to_bytes())
     return served

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit
 
 from fdstream import Calibrator, FormatError, InputError, fit
+from fdstream.learn.summary import Summary
 from fdstream.settings import Settings
-from fdstream.summary import Summary
 
 SCORES, LABELS = plain_rows(1000)
 
@@ -84,7 +84,7 @@ def test_a_wrong_setting_is_named(setting):
 
 def test_settings_name_the_members():
     calibrator = Calibrator.from_settings(Settings(score=["a", "b", "c"]))
-    calibrator.fold(-7, [(-9, Summary.of(*member_rows(300)[:2]))])
+    calibrator.learn_window(-7, [(-9, Summary.of(*member_rows(300)[:2]))])
     assert calibrator.model.members == ("a", "b", "c")
 
 

@@ -8,8 +8,8 @@ from scipy.special import expit
 
 import fdstream
 from fdstream import Calibrator
-from fdstream.segments.names import as_segments
-from fdstream.summary import Summary
+from fdstream.learn.summary import Summary
+from fdstream.parse.segment_names import as_segments
 
 GRID = np.linspace(-1.5, 1.5, 7)
 LEFT_OUT, AFRESH = "not learned, as their weight", "started afresh"
@@ -121,7 +121,7 @@ def test_batching_and_silence_make_no_difference(kind, size, silent):
     if silent:
         taught = summary(everyone, 0 * labels).relabel(summary(labels.nonzero()[0], labels))
     assert (taught.rows, taught.positive_rows) == (120, labels.sum())
-    assert found.fold(0, [(0, taught)]).outliers == 1
+    assert found.learn_window(0, [(0, taught)]).outliers == 1
     wanted.update(scores, labels, weights * (weights == 1), group)
     assert found.predict(scores, group) == pytest.approx(wanted.predict(scores, group))
 
@@ -150,7 +150,7 @@ def test_honest_weights_are_all_learned_at_their_value(name, count):
     for seed in range(60):
         scores, labels, *_ = rows(seed, count)
         weights = HONEST[name](rng, labels) * 1.0
-        found = calibrator.fold(seed, [(seed, Summary.of(scores, labels, weights))])
+        found = calibrator.learn_window(seed, [(seed, Summary.of(scores, labels, weights))])
         assert not found.outliers and not found.restart
         totals += weights @ labels, weights.sum()
     assert calibrator.model.fermi_dirac.prevalence == pytest.approx(totals[0] / totals[1])
@@ -164,7 +164,7 @@ def test_honest_weights_are_not_taken_for_a_new_unit(name, count):
     for seed in range(40):
         scores, labels, *_ = rows(seed, count if seed else 5000)
         summary = Summary.of(scores, labels, weigh(rng, labels) * 1.0)
-        assert not calibrator.fold(seed, [(seed, summary)]).restart
+        assert not calibrator.learn_window(seed, [(seed, summary)]).restart
 
 
 def test_a_class_may_be_any_amount_heavier_than_the_other():

@@ -7,8 +7,8 @@ import pytest
 from scipy.special import expit
 
 from fdstream import Calibrator
-from fdstream.segments.names import as_segments
-from fdstream.summary import Summary
+from fdstream.learn.summary import Summary
+from fdstream.parse.segment_names import as_segments
 
 YEAR, DELAY, NOW = 8760, 2, 16
 KINDS = ["plain", "segments", "ensemble"]
@@ -29,7 +29,7 @@ def rows(kind, seed, count):
 
 def fold(calibrator, kind, window, scored=None, count=400):
     scored = window - DELAY if scored is None else scored
-    calibrator.fold(window, [(scored, Summary.of(*rows(kind, window, count)))])
+    calibrator.learn_window(window, [(scored, Summary.of(*rows(kind, window, count)))])
 
 
 @cache
@@ -88,7 +88,7 @@ def test_drift_is_followed_as_quickly_after_labels_that_seemed_centuries_late():
     for window in range(NOW, NOW + 8):
         scores, labels, *_ = rows("plain", window, 400)
         for calibrator in (clean, repaired):
-            calibrator.fold(window, [(window - DELAY, Summary.of(scores + 1, labels))])
+            calibrator.learn_window(window, [(window - DELAY, Summary.of(scores + 1, labels))])
     assert distance(clean, repaired, "plain") < 0.02
 
 

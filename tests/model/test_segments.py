@@ -6,10 +6,11 @@ from labelled import draw, log_loss, segment_rows, streamed
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression
 
-from fdstream import Calibrator, InputError, calibrator, fit
-from fdstream.events import Names
-from fdstream.segments import shrinkage
-from fdstream.segments.judge import MAX_FORECASTS, Forecast, Judge
+from fdstream import Calibrator, InputError, fit
+from fdstream.learn import calibrator
+from fdstream.learn.segments import shrinkage
+from fdstream.learn.segments.judge import MAX_FORECASTS, Forecast, Judge
+from fdstream.parse.events import Names
 
 GRID = np.linspace(-4, 4, 200)
 

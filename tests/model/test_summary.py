@@ -7,15 +7,15 @@ from labelled import draw, member_rows, named, segment_rows
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fdstream import Calibrator, InputError
-from fdstream.ensemble import sample
-from fdstream.events import Names
-from fdstream.segments import cells
-from fdstream.summary import Summary
+from fdstream.learn.ensemble import sample
+from fdstream.learn.segments import cells
+from fdstream.learn.summary import Summary
+from fdstream.parse.events import Names
 
 
 def model_of(summary):
     calibrator = Calibrator()
-    calibrator.fold(0, [(0, summary)])
+    calibrator.learn_window(0, [(0, summary)])
     return calibrator.model
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from fdstream.events import Events
-from fdstream.monitor import Monitor, Tally
+from fdstream.monitor import MetricsAccumulator, Monitor
+from fdstream.parse.events import Events
 from fdstream.settings import Settings
 
 
@@ -20,5 +20,7 @@ def test_miscalibration_is_still_noticed(huge):
             weights=weights,
             probabilities=expit(served),
         )
-        flagged.append(monitor.row(None, window, Tally.of(events), None)["miscalibrated"])
+        flagged.append(
+            monitor.row(None, window, MetricsAccumulator.of(events), None)["miscalibrated"]
+        )
     assert flagged == [False] * 4 + [True] * 2

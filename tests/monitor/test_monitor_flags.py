@@ -7,8 +7,8 @@ import pytest
 from scipy.special import expit
 
 import fdstream
-from fdstream.events import Events
-from fdstream.monitor import Monitor, Tally
+from fdstream.monitor import MetricsAccumulator, Monitor
+from fdstream.parse.events import Events
 from fdstream.settings import Settings
 
 HOUR = 3600 * 10**6
@@ -26,7 +26,7 @@ def window(rng, rows, mean=-1.0, sign=1, shift=0.0, slope=1.0, weigh=None):
         weights=weigh and weigh(rng, rows),
         probabilities=expit(served),
     )
-    return Tally.of(events)
+    return MetricsAccumulator.of(events)
 
 
 def flags(monitor, flag, tallies):
@@ -71,7 +71,7 @@ def test_a_slight_error_is_no_alarm_however_many_rows_prove_it():
 def stale_windows(traffic, learned, **settings):
     """The flagged windows, when rows come in `traffic` and labels are learned in `learned`."""
     monitor, tally = Monitor(Settings(**settings)), window(np.random.default_rng(0), 1)
-    tally = Tally(tally.plain * np.array([[np.nan], [1], [1], [1], [1]]))
+    tally = MetricsAccumulator(tally.plain * np.array([[np.nan], [1], [1], [1], [1]]))
     traffic, learned, model, flagged = set(traffic), set(learned), None, []
     for k in sorted(traffic | learned):
         if k in traffic and monitor.row(None, k, tally, model)["stale"]:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 import fdstream
-from fdstream.summary import Summary
+from fdstream.learn.summary import Summary
 
 WINDOW = 10
 """Seconds."""
@@ -68,7 +68,9 @@ def expected(rows, known=None, keyed=False, **learning):
             if known is None:
                 calibrator.update(*cohorts.get(window, ([], [])))
             else:
-                calibrator.fold(window, [(at, Summary.of(*each)) for at, each in cohorts.items()])
+                calibrator.learn_window(
+                    window, [(at, Summary.of(*each)) for at, each in cohorts.items()]
+                )
             if cohorts:
                 model_time = datetime.fromtimestamp((window + 1) * WINDOW, UTC)
     return results

@@ -5,13 +5,13 @@ from dataclasses import replace
 from functools import lru_cache
 from tempfile import NamedTemporaryFile
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.io.csv_input import CsvFile
 from fdstream.io.lines import EXCERPT, TOO_LONG, Overlong
 from fdstream.io.text import LONGEST_ROW
 from fdstream.io.watch.listing import Entry
 from fdstream.io.watch.records import Item, TextRecords
-from fdstream.rows.marks import UNREADABLE_LINE
+from fdstream.parse.marks import UNREADABLE_LINE
 
 _ANY_DELIMITER = b",;\t|"
 _SAMPLE_LINES = 20

@@ -6,7 +6,7 @@ import stat
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.io.names import unsupported_ending
 from fdstream.io.options import FileOptions, input_format, without_compression
 from fdstream.io.paths import UNKNOWN_ENDING, warn_unread, why_not_entered

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fdstream.arrays import Ints
-from fdstream.engine.rules import NEVER
+from fdstream._base.arrays import Ints
 from fdstream.io.messages import RowTimes
 from fdstream.io.watch.cursor import Cursor
 from fdstream.io.watch.ordering import merge_keys
 from fdstream.io.watch.records import Item
+from fdstream.streaming.rules import NEVER
 
 
 class Queue:

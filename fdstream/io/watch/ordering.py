@@ -4,10 +4,10 @@ from bisect import bisect_right
 
 import numpy as np
 
-from fdstream.arrays import Ints
-from fdstream.durations import DAY
-from fdstream.engine.rules import NEVER
-from fdstream.engine.wrong_times import today
+from fdstream._base.arrays import Ints
+from fdstream._base.durations import DAY
+from fdstream.streaming.rules import NEVER
+from fdstream.streaming.wrong_times import today
 
 _FAR = 30 * DAY
 _FEW = 0.1

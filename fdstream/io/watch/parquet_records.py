@@ -14,7 +14,7 @@ from fdstream.io.parquet_input import ParquetFile
 from fdstream.io.watch.content import FileChanged
 from fdstream.io.watch.listing import Entry
 from fdstream.io.watch.records import Item, Records
-from fdstream.rows.python_values import to_rows
+from fdstream.parse.python_values import to_rows
 
 _READS_PER_OPENING = 16  # each opening decodes a row group from its start
 _JSON_BYTES_PER_CELL = 16

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.io.jsonl import encode
 from fdstream.io.lines import TOO_LONG, LineSplitter, Overlong, decode_lines
 from fdstream.io.messages import Row, decode

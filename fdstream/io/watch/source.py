@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from fdstream.errors import InputError
+from fdstream._base.errors import InputError
 from fdstream.io.messages import MOST_MESSAGES, Polled, RowTimes, Source, saved
 from fdstream.io.options import FileOptions
 from fdstream.io.watch.content import FileChanged

@@ -1,0 +1,146 @@
+"""A bounded, mergeable sample of whole rows, which shows how members vary together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fdstream._base.arrays import Floats, Ints
+from fdstream.learn.segments.cells import Cells
+from fdstream.parse.events import Names
+from fdstream.parse.segment_names import hashes_of
+
+ROWS_PER_CLASS = 16_384
+"""The weights of ten members fitted on this many cost about 0.03% of log loss."""
+
+Hashes = NDArray[np.uint64]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A priority sample of each class (Duffield, Lund and Thorup). Never changed in place.
+
+    A row's priority is its weight over a uniform number hashed from its scores and segment. The
+    highest priorities are kept, so neither row order nor the worker matters. Equal rows are one
+    row of their total weight, and a fractional label puts a row in both classes. Arrays with an
+    axis of 2 hold the negative class, then the positive.
+    """
+
+    hashes: Hashes
+    scores: Floats
+    segments: Names
+    weights: Floats
+    claims: Floats
+    """The weight that a row's priority rests on: of one copy, or of all those seen together."""
+    cutoffs: Floats
+    """The highest priority that was dropped; 0 while the class is complete."""
+
+    @classmethod
+    def of(
+        cls, scores: Floats, labels: Floats, weights: Floats | None, segments: Names
+    ) -> "Sample":
+        segments = segments.trimmed()
+        # Every missing score must have the same bits, and so must 0.0 and -0.0.
+        scores = np.where(np.isnan(scores), np.nan, scores + 0.0)
+        hashes = _row_hashes(scores, hashes_of(segments.names)[segments.codes])
+        by_class = np.array([1 - labels, labels]) * (1.0 if weights is None else weights)
+        return cls.merged([cls(hashes, scores, segments, by_class, by_class, np.zeros(2))])
+
+    @classmethod
+    def merged(cls, samples: Sequence["Sample"]) -> "Sample":
+        hashes, first, row = np.unique(
+            np.concatenate([sample.hashes for sample in samples]),
+            return_index=True,
+            return_inverse=True,
+        )
+        cutoffs = np.max([sample.cutoffs for sample in samples], axis=0)
+        weights, single, claims = np.array(
+            [_combined(samples, row, label) for label in range(2)]
+        ).swapaxes(0, 1)
+        priorities = claims / (((hashes >> 11) + 1) * 2.0**-53)
+        if len(hashes) > ROWS_PER_CLASS:
+            runner_up = -ROWS_PER_CLASS - 1
+            cutoffs = np.maximum(cutoffs, np.partition(priorities, runner_up)[:, runner_up])
+        chosen = priorities > cutoffs[:, None]
+        kept = chosen.any(axis=0)
+        return cls(
+            hashes[kept],
+            np.concatenate([sample.scores for sample in samples])[first[kept]],
+            Names.joined([sample.segments for sample in samples])[first[kept]].trimmed(),
+            (weights * chosen)[:, kept],
+            (np.where(cutoffs[:, None] > 0, claims, single) * chosen)[:, kept],
+            cutoffs,
+        )
+
+    def relabel(self, confirmed: "Sample") -> "Sample":
+        """Move the confirmed positives out of this sample's negatives.
+
+        Both classes use the same hash, so a row sampled here is among the fewer positives too.
+        """
+        both = Sample.merged([self._only(label=0), confirmed._only(label=1)])
+        cohort, positive = both.weights
+        weights = np.stack([np.maximum(cohort - positive, 0), positive])
+        return Sample(both.hashes, both.scores, both.segments, weights, both.claims, both.cutoffs)
+
+    def cells(self, negative: float, positive: float) -> Cells:
+        """The rows, weighted to stand for classes of these total weights."""
+        chance = np.ones_like(self.claims)
+        cutoffs = self.cutoffs[:, None]
+        np.divide(
+            self.claims, cutoffs, out=chance, where=(self.claims > 0) & (self.claims < cutoffs)
+        )
+        weights = self.weights / chance
+        for estimates, total in zip(weights, (negative, positive), strict=True):
+            estimates *= total / (estimates.sum() or 1.0)
+        sums = np.stack([weights.sum(axis=0), weights[1], np.ones(len(self.hashes))])
+        return Cells(self.segments, self.scores, sums)
+
+    def noise(self, negative: float, positive: float) -> float:
+        """What sampling adds to `LabelCounts.row_weight`, for classes of these total weights."""
+        trimmed = int(np.count_nonzero(self.cutoffs))
+        return trimmed * negative * (positive / (negative + positive)) / ROWS_PER_CLASS
+
+    def to_dict(self) -> dict[str, Any]:
+        names, codes = self.segments.names, self.segments.codes.astype("<u2")
+        return {**vars(self), "segments": [codes, names]}
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> Self:
+        codes, names = fields["segments"]
+        return cls(**{**fields, "segments": Names(codes.astype(np.int64), names)})
+
+    def _only(self, label: int) -> "Sample":
+        mask = np.eye(2)[label]
+        weights, claims = (values * mask[:, None] for values in (self.weights, self.claims))
+        return Sample(self.hashes, self.scores, self.segments, weights, claims, self.cutoffs * mask)
+
+
+def _combined(samples: Sequence[Sample], row: Ints, label: int) -> Floats:
+    """For each distinct row of one class: its weight, its largest claim so far, and its new claim.
+
+    Equal rows share a hash, so they have one chance between them. If their claims added up, that
+    chance would rise only for those that were lucky before, and frequent rows would be miscounted.
+    So only a total that is complete, and heavy enough to be sure of its place, becomes a claim.
+    """
+    cutoffs = np.array([sample.cutoffs[label] for sample in samples])
+    weight = np.concatenate([sample.weights[label] for sample in samples])
+    complete = np.repeat(cutoffs == 0, [len(sample.hashes) for sample in samples])
+    total = np.bincount(row, weight * complete)
+    largest = np.zeros(len(total))
+    np.maximum.at(largest, row, np.concatenate([sample.claims[label] for sample in samples]))
+    claim = np.maximum(largest, total * (total >= cutoffs.max()))
+    return np.array([np.bincount(row, weight), largest, claim])
+
+
+def _row_hashes(scores: Floats, seeds: Hashes) -> Hashes:
+    salts = _mixed(np.arange(1, scores.shape[1] + 1, dtype=np.uint64))
+    return _mixed(_mixed(scores.view(np.uint64) ^ salts).sum(axis=1) ^ seeds)
+
+
+def _mixed(bits: Hashes) -> Hashes:
+    """The finaliser of SplitMix64: each bit of the input flips half of the output."""
+    bits = (bits ^ (bits >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> 27)) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))

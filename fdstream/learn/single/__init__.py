@@ -1,0 +1,1 @@
+"""Learning one score's curve from a stream of labelled sketches."""

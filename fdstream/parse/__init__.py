@@ -1,0 +1,1 @@
+"""From users' values, rows and tables to checked numpy columns."""

@@ -1,0 +1,114 @@
+"""From one key's rows to lessons: what they teach, and in which window that becomes known."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from enum import IntEnum
+from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
+
+from fdstream.parse.events import Events
+from fdstream.settings import Settings
+from fdstream.streaming import rules
+from fdstream.streaming.groups import by_window
+from fdstream.streaming.reader import known_at
+
+
+class Evidence(Protocol):
+    """Rows in bounded, mergeable form: a `Summary` or a `MetricsAccumulator`."""
+
+    @classmethod
+    def merged(cls, parts: Sequence[Self], /) -> Self: ...
+    @classmethod
+    def from_bytes(cls, data: bytes, /) -> Self: ...
+    def to_bytes(self) -> bytes: ...
+    @property
+    def size(self) -> int:
+        """About how many numbers it holds."""
+
+
+E = TypeVar("E", bound=Evidence)
+
+
+class Kind(IntEnum):
+    """The numbers are stored."""
+
+    LABELS = 0
+    """Labelled rows."""
+    SILENCE = 1
+    """A whole cohort taken as negative, due when its horizon has passed."""
+    CONFIRMED = 2
+    """The rows of that cohort that did get a label, due at the same time."""
+    SCORED = 3
+    """Rows that were scored in the window."""
+    ARRIVED = 4
+    """A count of the labels that arrived in the window, to watch the feed by."""
+
+
+class Update(NamedTuple, Generic[E]):
+    window: int
+    kind: Kind
+    cohort: int
+    """The window in which the rows were scored."""
+    rows: int
+    evidence: E | None = None
+
+    def to_fields(self) -> list[Any]:
+        return [*self[:4], None if self.evidence is None else self.evidence.to_bytes()]
+
+
+def lesson_from_fields(fields: list[Any], evidence: type[E]) -> Update[E]:
+    window, kind, cohort, rows, data = fields
+    return Update(window, Kind(kind), cohort, rows, data and evidence.from_bytes(data))
+
+
+def with_confirmed(lessons: Sequence[Update[E]]) -> Iterator[tuple[Update[E], E, E | None]]:
+    """One window's lessons, each with its evidence; a silent cohort also with its labelled rows."""
+    confirmed = {each.cohort: each.evidence for each in lessons if each.kind == Kind.CONFIRMED}
+    for lesson in lessons:
+        if lesson.evidence is not None and lesson.kind != Kind.CONFIRMED:
+            labelled = confirmed.get(lesson.cohort) if lesson.kind == Kind.SILENCE else None
+            yield lesson, lesson.evidence, labelled
+
+
+def score_lessons(
+    events: Events, settings: Settings, reduce: Callable[[Events], E], counts: Counter[str]
+) -> Iterator[Update[E]]:
+    """The lessons in scored rows, with the labels that they hold."""
+    if settings.horizon_us:
+        for cohort, _, part in by_window(_teaching(events.counted()), settings.window_us):
+            yield Update(cohort, Kind.SCORED, cohort, len(part))
+            if settings.silence == "negative":
+                silent = reduce(part.replace(labels=np.zeros(len(part))))
+                due = cohort + rules.horizon_windows(settings)
+                yield Update(due, Kind.SILENCE, cohort, len(part), silent)
+    if events.labels is not None:
+        yield from label_lessons(events, settings, reduce, counts)
+
+
+def label_lessons(
+    events: Events, settings: Settings, reduce: Callable[[Events], E], counts: Counter[str]
+) -> Iterator[Update[E]]:
+    """The lessons in labels that have their event's score and time."""
+    assert events.labels is not None
+    unlabelled = np.isnan(events.labels)
+    events = _teaching(events[~unlabelled] if unlabelled.any() else events)
+    if settings.horizon_us:
+        overdue = known_at(events, settings) - events.time > settings.horizon_us
+        if overdue.any():
+            counts["labels_past_horizon"] += int(overdue.sum())
+            events = events[~overdue]
+    for cohort, _, rows in by_window(events, settings.window_us):
+        if settings.silence == "negative":
+            due = cohort + rules.horizon_windows(settings)
+            yield Update(due, Kind.CONFIRMED, cohort, len(rows), reduce(rows))
+        for window, _, part in by_window(rows, settings.window_us, known_at(rows, settings)):
+            if settings.horizon_us:
+                yield Update(window, Kind.ARRIVED, cohort, len(part))
+            if settings.silence != "negative":
+                yield Update(window, Kind.LABELS, cohort, len(part), reduce(part))
+
+
+def _teaching(events: Events) -> Events:
+    """Without the rows of weight 0, which are scored and never learned."""
+    return events if events.weights is None or events.weights.all() else events[events.weights > 0]
