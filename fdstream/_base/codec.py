@@ -68,13 +68,18 @@ class Format:
     ) -> None:
         self.kind, self.version = kind, len(migrations) + 1
         self._defaults, self._migrations = dict(defaults or {}), migrations
-        self._required, self.fields = frozenset(fields), frozenset([*fields, *self._defaults])
+        self._names = (*fields, *self._defaults)
+        self._required, self.fields = frozenset(fields), frozenset(self._names)
 
     def pack(self, /, **fields: Any) -> bytes:
         """Encode JSON values, numeric arrays and byte strings, nested in lists and dicts."""
         if not self._required <= fields.keys() <= self.fields:
             raise TypeError(f"a {self.kind} has {sorted(self.fields)}; got {sorted(fields)}")
         return _pack(self.kind, self.version, fields)
+
+    def pack_attributes(self, source: object) -> bytes:
+        """`pack` the attributes that have the fields' names."""
+        return self.pack(**{name: getattr(source, name) for name in self._names})
 
     def unpack(self, data: bytes) -> Fields:
         """The fields of any version, as the newest has them. Arrays are writable copies."""

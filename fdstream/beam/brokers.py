@@ -2,35 +2,37 @@
 
 import threading
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import apache_beam as beam
+from apache_beam.pvalue import PBegin, PCollection
 
 from fdstream._base.errors import InputError
-from fdstream.beam import java_kafka
-from fdstream.beam.elements import runner_of
-from fdstream.beam.polling import MALFORMED, Poll
+from fdstream.beam import _runners, java_kafka
+from fdstream.beam.polling import MALFORMED, POSITIONS, Poll
 from fdstream.io.addresses import KAFKA, PUBSUB, KafkaAddress, pubsub_path
 from fdstream.io.jsonl import encode
-from fdstream.io.live import open_sink, open_source, require_client
+from fdstream.io.live import open_sink, open_source, position_of, require_client, unread_rows
 from fdstream.io.message_keys import split_key, with_key
 from fdstream.io.messages import MOST_MESSAGES, decode
 from fdstream.io.options import FileOptions
+from fdstream.streaming.live_saves import LiveSaves
 from fdstream.streaming.reader import Reader
+from fdstream.streaming.source_state import SourceState
 
-_CLUSTERS = ("DataflowRunner", "FlinkRunner")
-_BEAMS_PUBSUB = ("DataflowRunner", "BundleBasedDirectRunner")
-_NOT_LIVE = ("FnApiRunner", "BundleBasedDirectRunner")
+_CLUSTERS = (_runners.DATAFLOW, _runners.FLINK)
+_BEAMS_PUBSUB = (_runners.DATAFLOW, _runners.BUNDLE_BASED)
+_NOT_LIVE = (_runners.FN_API, _runners.BUNDLE_BASED)
 
 
 class Messages(NamedTuple):
-    rows: beam.PCollection[dict[str, Any]]
+    rows: PCollection[dict[str, Any]]
     """Dicts, each at its source's event time."""
-    malformed: beam.PCollection[tuple[Any, ...]]
+    malformed: PCollection[tuple[Any, ...]]
     """The messages that are not rows, each with the reason, and with `keys` also its key."""
 
 
-class ReadMessages(beam.PTransform):  # type: ignore[type-arg]
+class ReadMessages(beam.PTransform[PBegin, Any]):
     """`Messages` from `kafka://HOST:PORT/TOPIC`, `pubsub://PROJECT/NAME`, `watch://DIR` or `-`.
 
     Flink, Dataflow and any runner with an `expansion_service` use Beam's own readers; Prism polls
@@ -52,43 +54,58 @@ class ReadMessages(beam.PTransform):  # type: ignore[type-arg]
         super().__init__()
         self._uri, self._expansion_service = uri, expansion_service
         self._reader, self._options, self._keys = reader, options, keys
+        self._saves: LiveSaves | None = None
+        self.positions: list[PCollection[bytes]] = []
+        """Once it is applied, its parts for the `saves` that it continues."""
 
-    def expand(self, begin: Any) -> Any:
-        if self._uri.startswith(PUBSUB) and runner_of(begin) in _BEAMS_PUBSUB:
-            messages, decoded = self._from_pubsub(begin), beam.FlatMap(_decoded, None, self._keys)
-        elif is_for_java(self._uri, self._expansion_service, begin):
-            messages = java_kafka.read(
-                begin, KafkaAddress.parse(self._uri), self._expansion_service
+    def continuing(self, saves: LiveSaves | None) -> Self:
+        """Read from where the reader's source is in these saves."""
+        self._saves = saves
+        return self
+
+    def expand(self, begin: PBegin) -> Any:
+        runner, start = _runners.runner_of(begin.pipeline), None
+        if self._saves and self._reader and not _runners.resumes(begin.pipeline):
+            start = self._saves.sources[self._reader.input]
+        if self._uri.startswith(PUBSUB) and runner in _BEAMS_PUBSUB:
+            require_client(self._uri)
+            source = beam.io.ReadFromPubSub(subscription=pubsub_path(self._uri, "subscriptions"))
+            decode = beam.FlatMap(_decoded, None, self._keys)
+            read = (
+                begin
+                | "Pub/Sub" >> source
+                | "Decode" >> decode.with_outputs(MALFORMED, main="rows")
             )
-            decoded = beam.FlatMapTuple(_decoded, self._keys)
+        elif is_for_java(self._uri, self._expansion_service, runner):
+            address, position = KafkaAddress.parse(self._uri), position_of(self._uri, start)
+            messages = java_kafka.read(begin, address, self._expansion_service, position)
+            decode = beam.FlatMapTuple(_decoded, self._keys)
+            read = messages | "Decode" >> decode.with_outputs(MALFORMED, main="rows")
         else:
-            read = self._polled(begin)
-            return Messages(read.rows, read[MALFORMED])
-        read = messages | "Decode" >> _with_malformed(decoded)
+            poll = beam.ParDo(self._poll(runner, start))
+            tags = [MALFORMED, *[POSITIONS] * bool(self._saves)]
+            read = begin | beam.Impulse() | "Poll" >> poll.with_outputs(*tags, main="rows")
+            self.positions = [read[tag] for tag in tags[1:]]
         return Messages(read.rows, read[MALFORMED])
 
-    def _from_pubsub(self, begin: Any) -> Any:
-        require_client(self._uri)
-        subscription = pubsub_path(self._uri, "subscriptions")
-        return begin | "Pub/Sub" >> beam.io.ReadFromPubSub(subscription=subscription)
-
-    def _polled(self, begin: Any) -> Any:
-        if runner_of(begin) in _NOT_LIVE:
+    def _poll(self, runner: str, start: SourceState | None) -> Poll:
+        if runner in _NOT_LIVE:
             raise InputError(
-                f"{runner_of(begin)} cannot close windows on a live source; use PrismRunner, or "
-                "leave out --runner to run in this process"
+                f"{runner} cannot close windows on a live source; use PrismRunner, or leave out "
+                "--runner to run in this process"
             )
-        if runner_of(begin) in _CLUSTERS or self._expansion_service:
+        if runner in _CLUSTERS or self._expansion_service:
             raise InputError(
                 f"a cluster cannot read {self._uri}: Flink reads Kafka, and Dataflow reads Kafka "
                 "or Pub/Sub"
             )
-        open_source(self._uri, None, self._options).close()  # fail now rather than on a worker
-        poll = beam.ParDo(Poll(self._uri, self._reader, self._options, self._keys))
-        return begin | beam.Impulse() | "Poll" >> _with_malformed(poll)
+        position = position_of(self._uri, start)
+        open_source(self._uri, position, self._options).close()  # fail now rather than on a worker
+        first = {"position": position, "unread": unread_rows(start)}
+        return Poll(self._uri, self._reader, self._options, self._keys, first, self._saves)
 
 
-class WriteMessages(beam.PTransform):  # type: ignore[type-arg]
+class WriteMessages(beam.PTransform[Any, Any]):
     """Dicts as JSON to a Kafka or Pub/Sub topic, `-`, or a worker's .jsonl file. At least once.
 
     A row from `ReadMessages(keys=True)` goes to Kafka with its key. Unless rows can be `keyed`, a
@@ -99,15 +116,16 @@ class WriteMessages(beam.PTransform):  # type: ignore[type-arg]
         super().__init__()
         self._uri, self._expansion_service, self._keyed = uri, expansion_service, keyed
 
-    def expand(self, rows: Any) -> Any:
-        if self._uri.startswith(PUBSUB) and runner_of(rows) in _BEAMS_PUBSUB:
+    def expand(self, rows: PCollection[Any]) -> Any:
+        runner = _runners.runner_of(rows.pipeline)
+        if self._uri.startswith(PUBSUB) and runner in _BEAMS_PUBSUB:
             require_client(self._uri)
             payloads = rows | "Encode" >> beam.Map(_without_key)
             return payloads | "Pub/Sub" >> beam.io.WriteToPubSub(pubsub_path(self._uri, "topics"))
-        if is_for_java(self._uri, self._expansion_service, rows):
+        if is_for_java(self._uri, self._expansion_service, runner):
             address = KafkaAddress.parse(self._uri)
             return java_kafka.write(rows, address, self._expansion_service, self._keyed)
-        if runner_of(rows) == "DataflowRunner":
+        if runner == _runners.DATAFLOW:
             raise InputError(f"a live job on Dataflow writes to Kafka or Pub/Sub; got {self._uri}")
         open_sink(self._uri, self._keyed).close()  # fail now rather than on a worker
         return rows | "Write" >> beam.ParDo(_Write(self._uri))
@@ -144,12 +162,8 @@ _ONE_WRITER = threading.Lock()
 """Bundles run in threads, whose long writes to one pipe would interleave."""
 
 
-def is_for_java(uri: str, expansion_service: str | None, values: Any) -> bool:
-    return uri.startswith(KAFKA) and (bool(expansion_service) or runner_of(values) in _CLUSTERS)
-
-
-def _with_malformed(transform: Any) -> Any:
-    return transform.with_outputs(MALFORMED, main="rows")
+def is_for_java(uri: str, expansion_service: str | None, runner: str) -> bool:
+    return uri.startswith(KAFKA) and (bool(expansion_service) or runner in _CLUSTERS)
 
 
 def _decoded(payload: bytes, key: bytes | None, keys: bool = False) -> Iterator[Any]:

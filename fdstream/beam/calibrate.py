@@ -2,31 +2,35 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import fields, replace
+from dataclasses import asdict, fields, replace
 from functools import cached_property
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import apache_beam as beam
+from apache_beam.pvalue import PCollection
 from apache_beam.transforms.display import DisplayDataItem
 
+from fdstream._base.durations import Duration, parse_duration
 from fdstream._base.errors import InputError
-from fdstream.beam.elements import Message
-from fdstream.beam.messages import Note
-from fdstream.beam.parcels import unpack
+from fdstream.beam import _runners
+from fdstream.beam.messages import KeyMessage, Message
 from fdstream.beam.plan import Plan
-from fdstream.beam.shelf import Shelf
+from fdstream.beam.row_batches import unpack
 from fdstream.beam.topology import Topology
-from fdstream.io.saves import latest_save
+from fdstream.io.saves import latest_save, pin_first_save
 from fdstream.model import Model
+from fdstream.monitor import Totals
 from fdstream.settings import Layout, Settings
 from fdstream.streaming import rules
+from fdstream.streaming.live_saves import LiveSaves
+from fdstream.streaming.save import Save
 
 
 class _Outputs(NamedTuple):
-    scores: Any
-    models: Any
-    rejected: Any
+    scores: PCollection[Any]
+    models: PCollection[Model]
+    rejected: PCollection[dict[str, Any]]
 
 
 class Calibrated(_Outputs):
@@ -38,54 +42,51 @@ class Calibrated(_Outputs):
         rejected: for each other row, a dict of its `reason`, its `input` ("scores" or "labels")
             and the `row` itself.
 
-    The stages behind `metrics` and `save` join the pipeline only if they are used.
+    The steps behind `metrics` and `save` join the pipeline only if they are used.
     """
 
-    _topology: Topology
-    _plan: Plan
+    topology: Topology
 
     @cached_property
-    def metrics(self) -> Any:
+    def metrics(self) -> PCollection[dict[str, Any]]:
         """A dict for each key and window, as `fdstream.monitor.SCHEMA` describes."""
-        return self._judged | f"{self._plan.name}.Metrics" >> beam.Map(itemgetter(0))
+        label = f"{self.topology.plan.name}.Metrics"
+        return _runners.apply(self.topology.metrics, label, beam.Map(itemgetter(0)))
 
     @cached_property
-    def totals(self) -> Any:
+    def totals(self) -> PCollection[Totals]:
         """The mergeable `fdstream.monitor.Totals` behind each row of `metrics`."""
-        return self._judged | f"{self._plan.name}.Totals" >> beam.Map(itemgetter(1))
+        label = f"{self.topology.plan.name}.Totals"
+        return _runners.apply(self.topology.metrics, label, beam.Map(itemgetter(1)))
 
     @cached_property
-    def save(self) -> Any:
+    def save(self) -> PCollection[Save]:
         """The whole state at the end of bounded input, for `fdstream.io.saves.write_save`.
 
         Take `metrics` first, for the save to hold their state too.
         """
-        if self._plan.live:
-            raise InputError(
-                "on a runner, a live job's state is kept by the runner's own checkpoints and "
-                "savepoints; it can still begin from a save, with warm_start"
-            )
-        return self._topology.save()
+        if self.topology.plan.live:
+            raise InputError("live input has no end; to write saves as it runs, give state")
+        return self.topology.bounded_save()
 
     @property
-    def warnings(self) -> Any:
+    def warnings(self) -> PCollection[str] | None:
         """Text about a join that may have failed, as logged. None unless bounded input has `id`."""
-        return self._topology.warnings
+        return self.topology.warnings
 
-    def __or__(self, _: Any) -> Any:
+    def __or__(self, _: object) -> NoReturn:
         raise TypeError("Calibrate has several outputs: choose one, such as `out.scores | ...`")
 
-    @cached_property
-    def _judged(self) -> Any:
-        return self._topology.judged()
 
-
-class Calibrate(beam.PTransform[Any, Any]):
+class Calibrate(_runners.TransformWithLabels):
     """Adds a calibrated probability to dicts, schema rows or Arrow batches. See `Calibrated`.
 
     Args:
         labels: a second collection, if the labels come apart from the scores.
         warm_start: a saved state to continue from, or a folder of them, that workers can read.
+        state: on live input, a folder to write saves in. Without `warm_start`, the job continues
+            from the latest there, if any.
+        save_every: the least time between two of those saves.
         shards: how many workers can score one key's window.
         id_buckets: how many parts the pending ids are kept in.
         settings: the fields of `fdstream.settings.Settings`, such as `score` and `window`. On
@@ -95,8 +96,10 @@ class Calibrate(beam.PTransform[Any, Any]):
     def __init__(
         self,
         *,
-        labels: Any = None,
+        labels: PCollection[Any] | None = None,
         warm_start: str | os.PathLike[str] | None = None,
+        state: str | os.PathLike[str] | None = None,
+        save_every: Duration = "1m",
         shards: int = Layout.shards,
         id_buckets: int = Layout.id_buckets,
         **settings: Any,
@@ -105,34 +108,24 @@ class Calibrate(beam.PTransform[Any, Any]):
         if labels is not None and not isinstance(labels, beam.PCollection):
             raise InputError(f"labels must be a PCollection; got {type(labels).__name__}")
         self._labels = labels
-        self._given: dict[str, Any] = {**settings, "separate_labels": labels is not None}
+        self._given = {**settings, "separate_labels": labels is not None}
         self._warm_start = None if warm_start is None else os.fspath(warm_start)
+        self._state = None if state is None else os.fspath(state)
+        self._save_every = parse_duration(save_every, "save_every")
         self._layout = Layout(shards=shards, id_buckets=id_buckets)
         self._settings = Settings.of(self._given)
 
-    def expand(self, rows: Any) -> Any:
-        plan = self._plan(rows, self._labels)
-        topology, scores = self._wire(plan, rows)
-        calibrated = Calibrated(
-            scores,
-            topology.changes | "Models" >> beam.FlatMap(_new_model),
-            topology.rejected,
-        )
-        calibrated._topology, calibrated._plan = topology, plan
+    def expand(self, rows: PCollection[Any]) -> Any:
+        topology, scores = self._wire(self._plan(rows), rows)
+        models = topology.changes | "Models" >> beam.FlatMap(_new_model)
+        calibrated = Calibrated(scores, models, topology.rejected)
+        calibrated.topology = topology
+        self._add_saves(calibrated)
         return calibrated
 
-    def _wire(self, plan: Plan, rows: Any) -> tuple[Topology, Any]:
-        topology = Topology(plan, rows, self._labels)
-        return topology, unpack(topology.scored, rows.element_type)
-
-    def _extract_input_pvalues(self, rows: Any) -> tuple[Any, dict[Any, Any]]:
-        """Tell Beam that the labels are an input too."""
-        rows, inputs = super()._extract_input_pvalues(rows)  # type: ignore[no-untyped-call]
-        return rows, inputs if self._labels is None else {**inputs, "labels": self._labels}
-
-    def display_data(self) -> dict[str, Any]:
+    def display_data(self) -> dict[str, DisplayDataItem]:
         shown = {entry.name: getattr(self._settings, entry.name) for entry in fields(Settings)}
-        shown |= {**vars(self._layout), "warm_start": self._warm_start}
+        shown |= {**asdict(self._layout), "warm_start": self._warm_start, "state": self._state}
         shown["score"] = ", ".join(self._settings.scores)
         return {
             name: DisplayDataItem(str(value), label=name)
@@ -140,26 +133,35 @@ class Calibrate(beam.PTransform[Any, Any]):
             if value is not None
         }
 
-    def _plan(self, rows: Any, labels: Any) -> Plan:
-        live = not rows.is_bounded or (labels is not None and not labels.is_bounded)
+    def _plan(self, rows: PCollection[Any]) -> Plan:
+        live = not rows.is_bounded or (self._labels is not None and not self._labels.is_bounded)
         if not rows.is_bounded:
             self._settings = replace(self._settings, timestamp=self._given.get("timestamp"))
         if live:
             rules.check_live(self._settings)
-        settings = replace(self._settings, late_files=not live)
+        settings, saves = replace(self._settings, late_files=not live), None
         path = self._warm_start and (latest_save(self._warm_start) or self._warm_start)
-        name = rows.pipeline.transforms_stack[-1].full_label.replace("/", ".")
-        shelf = Shelf.for_pipeline_of(rows)
-        plan = self._adjusted(
-            Plan(settings, self._layout, live, name, path, bool(path), shelf=shelf)
-        )
-        return replace(plan, warm_start_clock=plan.save.as_of) if plan.save else plan
+        if self._state is not None:
+            if not live:
+                raise InputError(
+                    "state is for live input; on bounded input give warm_start, and write out.save"
+                )
+            path = pin_first_save(self._state, path, _runners.resumes(rows.pipeline))
+            saves = LiveSaves(settings, self._save_every)
+        name = _runners.current_label(rows.pipeline).replace("/", ".")
+        return Plan(settings, self._layout, live, name, path, bool(path), live_saves=saves)
 
-    def _adjusted(self, plan: Plan) -> Plan:
-        return plan
+    def _wire(self, plan: Plan, rows: PCollection[Any]) -> tuple[Topology, PCollection[Any]]:
+        topology = Topology(plan, rows, self._labels)
+        return topology, unpack(topology.scored, rows.element_type)
+
+    def _add_saves(self, out: Calibrated) -> None:
+        if self._state is not None:
+            _ = out.topology.metrics  # they may be taken later, and a save must have their state
+            out.topology.write_live_saves(self._state, positions=(), after=[out.scores])
 
 
 def _new_model(message: Message) -> Iterator[Model]:
-    change = Note[Any].from_bytes(message[1]).change()
-    if change is not None and change.model is not None:
-        yield change.model
+    change = KeyMessage.from_bytes(message[1]).change
+    if change and change.model and (model := change.model.decoded):
+        yield model

@@ -6,6 +6,7 @@ from typing import Any
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
+from apache_beam.pvalue import PBegin
 
 from fdstream.io.files import Files
 from fdstream.parse.marks import REPEATED_FILE
@@ -23,7 +24,7 @@ class ReadFiles(beam.PTransform[Any, Any]):
         super().__init__()
         self._arguments, self._parts = (files, columns, repeated), len(files.parts)
 
-    def expand(self, begin: Any) -> Any:
+    def expand(self, begin: PBegin) -> Any:
         parts = begin | beam.Create(range(self._parts))
         return parts | "Read" >> beam.FlatMap(_read, *self._arguments)
 
@@ -48,9 +49,9 @@ def _reread(files: Files, numbers: Iterable[int]) -> Iterator[tuple[int, pa.Reco
         yield from numbered(files.read(files.parts[number]), number << _ROW_BITS)
 
 
-def position_of(letter: dict[str, Any]) -> tuple[str, int, str]:
+def position_of(record: dict[str, Any]) -> tuple[str, int, str]:
     """The input, position and reason of a row of `ReadFiles` that `Calibrate` rejected."""
-    return letter["input"], letter["row"][POSITION], letter["reason"]
+    return record["input"], record["row"][POSITION], record["reason"]
 
 
 def rejected_batches(files: Files, rejected: list[tuple[int, str]]) -> Iterator[pa.RecordBatch]:

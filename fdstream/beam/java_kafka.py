@@ -15,9 +15,10 @@ from typing import TYPE_CHECKING, Any
 
 import apache_beam as beam
 from apache_beam.io.kafka import ReadFromKafka, WriteToKafka
+from apache_beam.pvalue import PBegin, PCollection
 
 from fdstream._base.errors import InputError
-from fdstream.beam.elements import runner_of
+from fdstream.beam import _runners
 from fdstream.io.addresses import KAFKA, KafkaAddress, RefusedError
 from fdstream.io.jsonl import encode
 from fdstream.io.kafka_options import DISCOVERY, READER_ID, RESET, TIME_TYPE, for_java, reset_policy
@@ -37,19 +38,23 @@ _WATCH_SECONDS = 60.0
 _LOG = logging.getLogger(__name__)
 
 
-def read(begin: Any, address: KafkaAddress, expansion_service: str | None) -> Any:
-    """Each message as (value, key)."""
+def read(
+    begin: PBegin, address: KafkaAddress, expansion_service: str | None, position: object
+) -> PCollection[Any]:
+    """Each message as (value, key), from the `position` of a save if one is given."""
     options, time_type = _CONSUMER | for_java(address), address.options.get(TIME_TYPE)
     if (reader_id := address.options.get(READER_ID)) and _GROUP not in options:
         raise InputError(f"{address}: {READER_ID} needs the {_GROUP} whose offsets it starts from")
-    discovery_seconds = _discovery_seconds(address, runner_of(begin))
+    discovery_seconds = _discovery_seconds(address, _runners.runner_of(begin.pipeline))
     try:
         admin = _admin(address)
         time_type = time_type or _time_type(admin, address)
-        options |= _start_group(admin, address, begin.pipeline.options)
+        options |= _start_group(admin, address, begin.pipeline, position)
     except RefusedError:
         raise
     except InputError as error:
+        if position is not None:
+            raise InputError(f"cannot give the reader the save's offsets: {error}") from error
         if time_type is None:
             raise InputError(
                 f"{error}. If only the cluster can connect, or this user may not see the topic's "
@@ -70,10 +75,12 @@ def read(begin: Any, address: KafkaAddress, expansion_service: str | None) -> An
     )
     # Flink restores a step by its label, and with it the reader's old partitions and options.
     label = f"Kafka {reader_id}" if reader_id else "Kafka"
-    return begin | label >> transform | "Values" >> beam.MapTuple(_value_and_key)
+    return _runners.apply(begin | label >> transform, "Values", beam.MapTuple(_value_and_key))
 
 
-def write(rows: Any, address: KafkaAddress, expansion_service: str | None, keyed: bool) -> Any:
+def write(
+    rows: PCollection[Any], address: KafkaAddress, expansion_service: str | None, keyed: bool
+) -> object:
     options = for_java(address)
     try:
         needs_keys = is_compacted(_admin(address).settings())
@@ -126,7 +133,7 @@ def _discovery_seconds(address: KafkaAddress, runner: str) -> int | None:
     """Not the default: a discovered partition's watermark starts at now, so a backlog is late."""
     if (interval := address.options.get(DISCOVERY)) is None:
         return None
-    if runner != "DataflowRunner":
+    if runner != _runners.DATAFLOW:
         raise InputError(f"{DISCOVERY} works only on Dataflow; on Flink, resume with a {READER_ID}")
     if not interval.isdecimal() or int(interval) < 1000:
         raise InputError(f"{DISCOVERY} must be a whole number, at least 1000; got {interval}")
@@ -146,21 +153,25 @@ def _time_type(admin: "TopicAdmin", address: KafkaAddress) -> str:
     return time_type
 
 
-def _start_group(admin: "TopicAdmin", address: KafkaAddress, job: Any) -> dict[str, str]:
+def _start_group(
+    admin: "TopicAdmin", address: KafkaAddress, job: beam.Pipeline, position: object
+) -> dict[str, str]:
     """The options under which a lost offset is an error.
 
     Java has one policy for a lost offset and for none at all, so the first offsets must be given
     to it, and only a group can do that.
     """
-    flags, policy = job.get_all_options(retain_unknown_options=True), reset_policy(address)
+    policy = reset_policy(address)
     group = address.options.get(_GROUP, f"fdstream-{address.topic}-{uuid.uuid4().hex[:8]}")
-    if policy not in ("none", "latest"):
+    stops_at_loss = policy in ("none", "latest")
+    if not stops_at_loss and position is None:
         return {}
-    if not flags["dry_run"]:
-        resumes = flags.get("savepoint_path") or flags["update"]
-        admin.start_group(group, at_end=policy == "latest", check=not resumes)
+    if not job.options.get_all_options()["dry_run"]:
+        check = stops_at_loss and not _runners.resumes(job)
+        admin.start_group(group, policy == "latest", check, position)
     # A partition that is discovered later has no offset in the group.
-    return {_GROUP: group, RESET: "earliest" if DISCOVERY in address.options else "none"}
+    is_strict = stops_at_loss and DISCOVERY not in address.options
+    return {_GROUP: group, RESET: "none" if is_strict else "earliest"}
 
 
 def _value_and_key(key: bytes | None, value: bytes | None) -> tuple[bytes, bytes | None]:

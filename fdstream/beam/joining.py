@@ -1,139 +1,97 @@
-"""Joining labels to events by id, in buckets of ids that workers share out."""
+"""Driving the join of labels to events, in buckets of ids that workers share out."""
 
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import TaggedOutput
 
-from fdstream._base import codec
-from fdstream._base.errors import InputError
-from fdstream.beam.census import Census
-from fdstream.beam.elements import parts_of, report
-from fdstream.beam.machine import MILLISECOND, Machine, Step
-from fdstream.beam.messages import encode_events
+from fdstream._base.codec import Fields
+from fdstream.beam._runners import MILLISECOND, Outputs
+from fdstream.beam.counters import report
+from fdstream.beam.inbox import SAVE_PARTS, Header, header_format
+from fdstream.beam.input_stats import InputStats
+from fdstream.beam.messages import IDS, encode_events, parts_of
 from fdstream.beam.plan import Plan
+from fdstream.beam.stateful import KeyContext, StatefulStep, take_all, write_limited
 from fdstream.parse.events import Events
 from fdstream.streaming import rules
 from fdstream.streaming.id_buckets import Bucket
 from fdstream.streaming.id_sample import IdSample
 from fdstream.streaming.join import Join
 from fdstream.streaming.join_check import JoinCheck, JoinStats, live_warning
+from fdstream.streaming.key_state import KeyState
+from fdstream.streaming.live_saves import SavePart
+from fdstream.streaming.save_builder import StateType
+from fdstream.streaming.windowed_state import Snapshot
 
-JOINED, STATE, STATS = "joined", "state", "stats"
+JOINED, STATS = "joined", "stats"
 
-# Past 80 MB in one value, a Dataflow job hangs with no error that names the cause.
-_MOST_BYTES = 72 << 20
-
-
+_HEADER = header_format("until", in_doubt=False)
 _LOG = logging.getLogger(__name__)
 
 
-def _unpacked(join: Join, messages: Iterable[bytes]) -> tuple[Events | None, list[Events]]:
+def _inputs(join: Join, messages: Iterable[Fields]) -> tuple[Events | None, list[Events]]:
     """The scores, all at once, so that the earliest with an id counts; and the labels."""
     scores, labels = [], []
-    for message in filter(None, messages):
-        fields = codec.unpack("ids", message)
-        events = Events.from_fields(fields["events"])
-        if fields["is_labels"]:
+    for message in messages:
+        events = Events.from_fields(message["events"])
+        if message["is_labels"]:
             labels.append(events)
-        elif fields.get("untaught"):
+        elif message["untaught"]:
             scores.append(events)
-        else:  # in format 1, a score's lessons had gone to the learner already
+        else:
             join.add_events(events, Counter())
     return Events.joined(scores) if scores else None, labels
 
 
-def _matched(
-    join: Join, scores: Events | None, labels: list[Events], until: int, counts: Counter[str]
-) -> list[Events]:
-    """The scores that are new, and the labels that now have their events."""
+def _add(
+    join: Join, scores: Events | None, labels: list[Events], counts: Counter[str]
+) -> Events | None:
+    """Gives the scores that are new."""
     for part in labels:
         join.add_labels(part)
-    new = scores and join.add_events(scores, counts)
-    return [events for events in (new, join.release(until, counts)) if events]
+    return scores and join.add_events(scores, counts)
 
 
-class LiveBuckets(Machine):
-    """A message is only appended. The bucket is read once a window, to match all that is due.
+class BoundedJoinFn(beam.DoFn):
+    """Only the join for learning counts its labels, as that for the metrics has the same ones."""
 
-    `for_metrics` is the second join, of rows as they were served: it counts nothing.
-    """
+    def __init__(self, plan: Plan, kind: StateType) -> None:
+        self._plan, self._kind = plan, kind
 
-    def __init__(self, plan: Plan, for_metrics: bool) -> None:
-        super().__init__(plan)
-        self.outputs, self._for_metrics = {JOINED: bytes}, for_metrics
-        # Half the lag is for stragglers, and half for what is matched to reach the learner.
-        self._offset = plan.settings.lag_us // (2 * MILLISECOND) * MILLISECOND - MILLISECOND
-
-    def receive(self, step: Step, message: bytes) -> Iterator[Any]:
-        step.inbox.add(message)
-        times = codec.unpack("ids", message)["events"]["time"]
-        times = times[times != rules.FOREVER]  # such a label is taken in when its score is
-        for window in set((times // self.settings.window_us).tolist()):
-            step.wake_at(due := rules.start(self.settings, window + 1) + self._offset)
-            yield step.hold(due - 1, due)
-
-    def wake(self, step: Step) -> Iterator[Any]:
-        settings, counts = self.settings, Counter[str]() if self._for_metrics else self.counts
-        window = (step.time - self._offset) // settings.window_us
-        front, (bucket,) = step.read_front(until=rules.NEVER), parts_of(step.key)
-        until = max(rules.start(settings, window), front["until"])
-        if core := step.core.read():
-            join = Join.from_bytes(core, settings)
-        else:
-            join = self.plan.first_join(bucket, self._for_metrics)
-        for events in _matched(join, *_unpacked(join, step.take_inbox()), until, counts):
-            yield TaggedOutput(JOINED, encode_events(events))
-        # One bucket is a fair sample of them all.
-        in_doubt = bucket == 0 and not self._for_metrics and join.matches_almost_nothing(until)
-        if in_doubt and not front.get("in_doubt"):
-            _LOG.warning("%s", live_warning(IdSample(), IdSample(), settings))
-        join.expire(until, counts)
-        if len(core := join.to_bytes()) > _MOST_BYTES:
-            raise InputError(
-                f"one bucket holds {join.pending_events:,} pending ids, more than a runner can "
-                "keep in a value; start again with more id_buckets or a shorter horizon, or let "
-                "labels carry their score and time, which needs no join"
-            )
-        step.core.write(core)
-        step.write_front({"until": until, "in_doubt": bool(in_doubt)})
-
-
-class BoundedBucket(beam.DoFn):
-    def __init__(self, plan: Plan, for_metrics: bool) -> None:
-        self._plan, self._for_metrics = plan, for_metrics
-
-    def process(self, group: tuple[bytes, Iterable[bytes]], census: Census) -> Iterator[Any]:
-        plan, settings, extent = self._plan, self._plan.settings, census.extent
-        join, counts = plan.first_join(parts_of(group[0])[0], self._for_metrics), Counter[str]()
-        scores, labels = _unpacked(join, group[1])
-        buckets, saved = plan.layout.id_buckets, join.take_undated()
+    def process(self, group: tuple[bytes, Iterable[bytes]], stats: InputStats) -> Iterator[Any]:
+        settings, extent, buckets = self._plan.settings, stats.extent, self._plan.layout.id_buckets
+        (number,), counts = parts_of(group[0]), Counter[str]()
+        join = self._plan.builder.earlier_join(self._kind, number)
+        scores, labels = _inputs(join, map(IDS.unpack, filter(None, group[1])))
+        saved = join.take_undated()
         bucket = Bucket([scores] if scores else [], labels, join.events, saved)
-        if not self._for_metrics:
+        if self._kind is KeyState:
             yield TaggedOutput(STATS, (b"", bucket.stats(settings)))
         if settings.undated_labels:
             labels, saved = bucket.date_labels(settings, extent.as_of, buckets, counts)
         scores, later = extent.split(scores and extent.mark_early(scores, settings), settings)
-        joined = _matched(join, scores, labels + saved, rules.FOREVER, counts)
-        if extent.as_of != rules.NEVER:
-            until = rules.start(settings, extent.last(settings))
-            join.expire(until, counts, buckets)
+        clock = max(rules.start(settings, extent.last(settings)), rules.NEVER)
+        joined = [_add(join, scores, labels + saved, counts)]
+        joined.append(join.advance(clock, counts, rules.FOREVER, buckets))
         counts["labels_waiting"] = join.pending_labels
-        yield TaggedOutput(STATE, join.to_bytes())
-        if not self._for_metrics:
+        snapshot = Snapshot(self._kind.JOIN_KIND, str(number), join.to_bytes())
+        yield TaggedOutput(SAVE_PARTS, SavePart(snapshot).to_bytes())
+        if self._kind is KeyState:
             report(counts)
-            joined += _matched(join, later, [], rules.FOREVER, Counter()) if later else []
-        for events in joined:
+            joined += [_add(join, later, [], Counter()), join.release(rules.FOREVER, Counter())]
+        for events in filter(None, joined):
             yield TaggedOutput(JOINED, events)
 
 
 def check_join(
-    group: tuple[bytes, Iterable[JoinStats]], plan: Plan, scores: Census, labels: Census
-) -> tuple[Census, list[str]]:
-    """Fails the job if the join has failed. Otherwise gives the scores' census and any warning."""
+    group: tuple[bytes, Iterable[JoinStats]], plan: Plan, scores: InputStats, labels: InputStats
+) -> tuple[InputStats, list[str]]:
+    """Fails the job if the join has failed. Otherwise gives the scores' stats and any warning."""
     earlier = plan.save and plan.save.join
     warnings = JoinCheck(
         settings=plan.settings,
@@ -146,3 +104,71 @@ def check_join(
     for warning in warnings:
         _LOG.warning("%s", warning)
     return scores, warnings
+
+
+@dataclass(kw_only=True)
+class _Header(Header):
+    """Its attributes are stored by their names."""
+
+    until: int = rules.NEVER
+    in_doubt: bool = False
+
+
+class LiveJoinStep(StatefulStep):
+    """A message is only appended. The bucket is read once a window, to match all that is due."""
+
+    def __init__(self, plan: Plan, kind: StateType) -> None:
+        super().__init__(plan, {JOINED: bytes, **({SAVE_PARTS: bytes} if plan.live_saves else {})})
+        self._kind, lag = kind, plan.settings.lag_us
+        # Half the lag is for stragglers, and half for what is matched to reach the learner.
+        self._offset = lag // (2 * MILLISECOND) * MILLISECOND - MILLISECOND
+        if plan.live_saves:  # a snapshot of the join must not be a window ahead of the learner's
+            whole_lag = -(-lag // MILLISECOND) * MILLISECOND
+            self._offset = max(self._offset, whole_lag - plan.settings.window_us)
+
+    def on_message(self, context: KeyContext, data: bytes) -> Outputs:
+        context.inbox.add(data)
+        for window in self._windows_of(IDS.unpack(data)):
+            due = rules.start(self.settings, window + 1) + self._offset
+            yield context.set_timer_and_hold(due)
+
+    def on_timer(self, context: KeyContext) -> Outputs:
+        settings, counts = self.settings, self.counts if self._kind is KeyState else Counter[str]()
+        stored, (bucket,) = context.header.read(), parts_of(context.key)
+        header = _Header(**_HEADER.unpack(stored)) if stored else _Header()
+        window = max(context.time - self._offset, header.until) // settings.window_us
+        header.until = rules.start(settings, window)
+        if body := context.body.read():
+            join = Join.from_bytes(body, settings)
+        else:
+            join = self.plan.builder.earlier_join(self._kind, bucket)
+        messages = list(map(IDS.unpack, take_all(context.inbox)))
+        new = _add(join, *_inputs(join, messages), counts)
+        for events in filter(None, [new, join.advance(header.until, counts)]):
+            yield TaggedOutput(JOINED, encode_events(events))
+        if bucket == 0 and self._kind is KeyState:  # one bucket is a fair sample of them all
+            was_in_doubt, header.in_doubt = (
+                header.in_doubt,
+                join.matches_almost_nothing(header.until),
+            )
+            if header.in_doubt and not was_in_doubt:
+                _LOG.warning("%s", live_warning(IdSample(), IdSample(), settings))
+        write_limited(
+            context.body,
+            body := join.to_bytes(),
+            f"one bucket holds {join.pending_events:,} pending ids",
+            "start again with more id_buckets or a shorter horizon, or let labels carry their "
+            "score and time, which needs no join",
+        )
+        if saves := self.plan.live_saves:
+            arrivals = {at for message in messages for at in self._windows_of(message)}
+            header.arrivals = sorted(at for at in {*arrivals, *header.arrivals} if at >= window)
+            if saves.is_last_before_boundary(window - 1, min(header.arrivals, default=None)):
+                yield header.send(Snapshot(self._kind.JOIN_KIND, str(bucket), body), window - 1)
+        context.header.write(_HEADER.pack_attributes(header))
+
+    def _windows_of(self, message: Fields) -> set[int]:
+        """Those at whose end a message is due. A label with no time is taken in with its score."""
+        times = message["events"]["time"]
+        windows = set((times[times != rules.FOREVER] // self.settings.window_us).tolist())
+        return {max(window, message["arrival"]) for window in windows}

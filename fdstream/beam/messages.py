@@ -1,88 +1,106 @@
-"""What the stages send each other. These bytes also wait in state, so they are versioned."""
+"""What the steps send each other. These bytes also wait in state, so they are stored formats."""
 
+import json
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, Generic, NamedTuple, Self
+from typing import Any, Self
 
-from fdstream._base import codec
-from fdstream.beam.parcels import Scored
-from fdstream.beam.shelf import Shelf
-from fdstream.model import Model
-from fdstream.parse.events import Events
-from fdstream.settings import Settings
+from fdstream._base.codec import Format
+from fdstream.parse.events import COLUMNS, Events
 from fdstream.streaming import rules
+from fdstream.streaming.history import WindowModel
 from fdstream.streaming.key_state import Change
-from fdstream.streaming.predictions import Predictions
-from fdstream.streaming.updates import E, Update, lesson_from_fields
+from fdstream.streaming.updates import E, Update, update_from_fields
+
+Message = tuple[bytes, bytes]
+"""An address and a value. Both are bytes, so that no coder can change under a savepoint."""
+
+ROWS = b"P"
+"""Begins a message that holds a `RowBatch`, where a model could also come."""
+
+_MODEL = struct.Struct("<cq")
+_EVENTS = Format("events", defaults=dict.fromkeys(COLUMNS))
+_KEY_MESSAGE = Format(
+    "note",
+    *("latest", "requests", "encoded_lessons", "encoded_change"),
+    defaults={"arrival": rules.NEVER},
+)
+IDS = Format(
+    "ids",
+    *("is_labels", "events", "untaught"),
+    defaults={"arrival": rules.NEVER},
+    # In version 1, a score's updates had gone to the learner already.
+    migrations=[lambda fields: fields | {"untaught": False}],
+)
+"""Scores or labels for one bucket of a join."""
+
+
+def address(*parts: str | int) -> bytes:
+    return json.dumps(parts).encode()
+
+
+def parts_of(address: bytes) -> list[Any]:
+    parts: list[Any] = json.loads(address)
+    return parts
 
 
 @dataclass(frozen=True, kw_only=True)
-class Note(Generic[E]):
-    """News for one key's learner or scorekeeper. Evidence stays encoded until it is needed."""
+class KeyMessage:
+    """Input for one key's learning or metrics. Updates stay encoded until they are needed."""
 
     latest: int = rules.NEVER
     """The latest window that its rows are in."""
+    arrival: int = rules.NEVER
+    """Their arrival window, in a live job that saves."""
     requests: Sequence[tuple[int, int]] = ()
-    """The (window, shard) of each cell that has rows and needs that window's model."""
-    encoded_lessons: Sequence[list[Any]] = ()
-    encoded_change: tuple[int, bytes | None, bool] | None = None
+    """Each window and shard that has rows, and so needs that window's model."""
+    encoded_updates: Sequence[list[Any]] = ()
+    change: Change | None = None
 
-    def lessons(self, evidence: type[E]) -> list[Update[E]]:
-        return [lesson_from_fields(fields, evidence) for fields in self.encoded_lessons]
+    @classmethod
+    def of(cls, updates: Iterable[Update[E]], arrival: int = rules.NEVER) -> Self:
+        return cls(encoded_updates=[update.to_fields() for update in updates], arrival=arrival)
 
-    def change(self) -> Change | None:
-        if self.encoded_change is None:
-            return None
-        window, model, feed_dead = self.encoded_change
-        return Change(window, Model.from_bytes(model) if model else None, feed_dead)
+    def updates(self, evidence: type[E]) -> list[Update[E]]:
+        return [update_from_fields(fields, evidence) for fields in self.encoded_updates]
 
     def to_bytes(self) -> bytes:
-        return codec.pack("note", **vars(self))
+        change = self.change
+        return _KEY_MESSAGE.pack(
+            latest=self.latest,
+            arrival=self.arrival,
+            requests=self.requests,
+            encoded_lessons=self.encoded_updates,
+            encoded_change=change and (change[0], change.model and change.model.encoded, change[2]),
+        )
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        return cls(**codec.unpack("note", data))
+        fields, change = _KEY_MESSAGE.unpack(data), None
+        if fields["encoded_change"]:
+            window, model, feed_dead = fields["encoded_change"]
+            change = Change(window, model and WindowModel(window, model), feed_dead)
+        return cls(
+            latest=fields["latest"],
+            arrival=fields["arrival"],
+            requests=fields["requests"],
+            encoded_updates=fields["encoded_lessons"],
+            change=change,
+        )
 
 
 def encode_events(events: Events) -> bytes:
-    return codec.pack("events", **events.to_fields())
+    return _EVENTS.pack(**events.to_fields())
 
 
 def decode_events(data: bytes) -> Events:
-    return Events.from_fields(codec.unpack("events", data))
+    return Events.from_fields(_EVENTS.unpack(data))
 
 
-PARCEL = b"P"
-_ANSWER = struct.Struct("<cq")
+def encode_model(model: WindowModel) -> bytes:
+    return _MODEL.pack(b"A", model.window) + model.encoded
 
 
-class Answer(NamedTuple):
-    """The learner's reply to a cell. Of two, the one with the later `window` stands."""
-
-    window: int
-    """The first window that the model serves."""
-    model: bytes = b""
-
-    def to_bytes(self) -> bytes:
-        return _ANSWER.pack(b"A", self.window) + self.model
-
-    @classmethod
-    def from_bytes(cls, data: bytes) -> Self:
-        return cls(_ANSWER.unpack_from(data)[1], data[_ANSWER.size :])
-
-    def serve(self, key: str, message: bytes, shelf: Shelf, settings: Settings) -> Scored:
-        parcel = shelf.take(message[len(PARCEL) :], settings)
-        return Scored(key, parcel, self.results(parcel.events, settings))
-
-    def results(self, events: Events, settings: Settings) -> Predictions:
-        if self == EXPIRED:
-            return Predictions.expired(len(events))
-        return Predictions.by(_decoded(self.model) if self.model else None, events, settings)
-
-
-COLD = Answer(rules.NEVER)
-EXPIRED = Answer(rules.FOREVER)
-
-_decoded = lru_cache(maxsize=64)(Model.from_bytes)
+def decode_model(data: bytes) -> WindowModel:
+    return WindowModel(_MODEL.unpack_from(data)[1], data[_MODEL.size :])

@@ -7,6 +7,7 @@ from types import NoneType, UnionType
 from typing import Any, Optional, Union, get_args, get_origin
 
 import apache_beam as beam
+from apache_beam.pvalue import PCollection
 from apache_beam.transforms.window import TimestampedValue
 from apache_beam.typehints import schemas
 from apache_beam.typehints.row_type import RowTypeConstraint
@@ -14,6 +15,7 @@ from apache_beam.typehints.typehints import TypeConstraint
 from apache_beam.utils.timestamp import MIN_TIMESTAMP, Timestamp
 
 from fdstream._base.errors import InputError
+from fdstream.beam import _runners
 from fdstream.io.jsonl import to_plain
 from fdstream.parse.column_paths import as_dict
 
@@ -31,7 +33,7 @@ class PlainRows(beam.PTransform[Any, Any]):
     DataFrame for each distinct one.
     """
 
-    def expand(self, rows: Any) -> Any:
+    def expand(self, rows: PCollection[Any]) -> Any:
         try:
             plain_type = _plain_row_type(rows.element_type)
         except TypeError as error:
@@ -43,20 +45,16 @@ class PlainRows(beam.PTransform[Any, Any]):
 
 
 def declared_fields(row_type: Any) -> Fields:
-    """A row type's fields, with Python's own hints where it has them. TypeError if it is none.
-
-    Beam's schema takes `int | None` and `datetime` for any Python object.
-    """
+    """A row type's fields, with Python's own hints where it has them. TypeError if it is none."""
     of_schema = schemas.named_fields_from_element_type(row_type)
-    constraint: Any = RowTypeConstraint.from_user_type(row_type) or row_type
-    hints = dict(getattr(constraint, "declared_fields", constraint._fields))
+    hints = _runners.python_hints(row_type)
     return [
         (name, kind if isinstance(hints.get(name), TypeConstraint | None) else hints[name])
         for name, kind in of_schema
     ]
 
 
-def _plain_row_type(row_type: Any) -> Any:
+def _plain_row_type(row_type: object) -> RowTypeConstraint:
     plain = [(name, _plain_type(hint)) for name, hint in declared_fields(row_type)]
     return RowTypeConstraint.from_fields(plain)
 

@@ -1,8 +1,8 @@
 """A splittable DoFn that reads any `io.live` source, for runners without Beam's Java readers."""
 
 import json
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field, replace
 from itertools import compress, zip_longest
 from time import monotonic, sleep
 from typing import Any
@@ -16,17 +16,20 @@ from apache_beam.utils.shared import Shared
 from apache_beam.utils.timestamp import MIN_TIMESTAMP, Timestamp
 
 from fdstream._base.arrays import Ints
+from fdstream.io.addresses import is_broker
 from fdstream.io.jsonl import encode
 from fdstream.io.kafka_clock import IDLE
 from fdstream.io.live import Polled, Source, open_source
 from fdstream.io.messages import Row, wall_clock
 from fdstream.io.options import FileOptions
 from fdstream.streaming import rules
+from fdstream.streaming.groups import groups
+from fdstream.streaming.live_saves import LiveSaves, SavePart, arrival_windows, position_snapshot
 from fdstream.streaming.reader import Reader
 from fdstream.streaming.watermark import QUIET_SECONDS, RowWatermark
 from fdstream.streaming.wrong_times import TOLERANCE
 
-MALFORMED = "malformed"
+MALFORMED, POSITIONS = "malformed", "positions"
 
 _POLL_SECONDS = 0.1  # how often a quiet source reports its watermark
 # Each poll starts a bundle in every stage. Without a pause those fill the cores, and rows queue.
@@ -34,7 +37,7 @@ _PAUSE_SECONDS = 0.04
 _FINISHED = ""
 
 
-class _Bookmark(RestrictionTracker):
+class _PositionTracker(RestrictionTracker):
     """The restriction is JSON text: the source's position, and a watermark kept from rows."""
 
     def __init__(self, text: str) -> None:
@@ -66,12 +69,12 @@ class _Bookmark(RestrictionTracker):
         return False
 
 
-class _Bookmarks(beam.RestrictionProvider):
+class _PositionProvider(beam.RestrictionProvider):
     def initial_restriction(self, element: bytes) -> str:
-        return json.dumps({"position": None})
+        return "{}"
 
-    def create_tracker(self, restriction: str) -> _Bookmark:
-        return _Bookmark(restriction)
+    def create_tracker(self, restriction: str) -> _PositionTracker:
+        return _PositionTracker(restriction)
 
     def restriction_size(self, element: bytes, restriction: str) -> int:
         return 1
@@ -80,7 +83,7 @@ class _Bookmarks(beam.RestrictionProvider):
         return beam.coders.StrUtf8Coder()
 
 
-_TRACKER = beam.DoFn.RestrictionParam(_Bookmarks())
+_TRACKER = beam.DoFn.RestrictionParam(_PositionProvider())
 _ESTIMATOR = beam.DoFn.WatermarkEstimatorParam(ManualWatermarkEstimator.default_provider())
 
 
@@ -89,7 +92,7 @@ class _Connection:
     """Outlives a bundle, and is shared by the copies of the DoFn that take turns in a process."""
 
     source: Source | None = None
-    bookmark: str | None = None
+    restriction: str | None = None
     next_poll: float = 0.0
     heard: float = field(default_factory=monotonic)
     """When the source last gave a row."""
@@ -99,12 +102,20 @@ class Poll(beam.DoFn):
     """Emits rows at their source's time, and (bytes, reason) under `MALFORMED`.
 
     Pipes and files have no time. Given a `reader`, they follow their rows' own; else the clock.
-    `keys` is as for `ReadMessages`.
+    `keys` is as for `ReadMessages`. `first` has the `position` to begin at, and the `unread` rows
+    from before it. With `saves`, the parts that those need go under `POSITIONS`.
     """
 
     def __init__(
-        self, uri: str, reader: Reader | None, options: FileOptions | None, keys: bool
+        self,
+        uri: str,
+        reader: Reader | None,
+        options: FileOptions | None,
+        keys: bool,
+        first: dict[str, Any],
+        saves: LiveSaves | None,
     ) -> None:
+        self._first, self._saves = first, saves
         self._uri, self._reader, self._options, self._keys = uri, reader, options, keys
         self._shared = Shared()
 
@@ -118,41 +129,48 @@ class Poll(beam.DoFn):
         tracker: Any = _TRACKER,
         estimator: Any = _ESTIMATOR,
     ) -> Iterator[Any]:
-        if (bookmark := tracker.current_restriction()) == _FINISHED:
+        if (restriction := tracker.current_restriction()) == _FINISHED:
             return
-        state = json.loads(bookmark)
-        source = self._source_at(bookmark, state["position"])
+        state = json.loads(restriction) or dict(self._first)
+        source = self._source_at(restriction, state["position"])
         sleep(max(self._connection.next_poll - monotonic(), 0))
         polled = source.poll(_POLL_SECONDS)
+        polled = replace(polled, rows=state.pop("unread", []) + polled.rows)
         self._connection.next_poll = monotonic() + _PAUSE_SECONDS * polled.caught_up
         if polled.rows:
             self._connection.heard = monotonic()
         rows, times, watermark = self._timed(polled, state)
         state["position"] = source.position()
-        bookmark = self._connection.bookmark = encode(state).decode()
-        if not tracker.try_claim(_FINISHED if polled.ended else bookmark):
-            self._connection.bookmark = None
+        part = None
+        if self._saves and self._reader and not is_broker(self._uri):
+            reached = rules.FOREVER if polled.ended else watermark
+            part = _save_part(self._saves, self._reader, rows, times, reached, state)
+        restriction = self._connection.restriction = encode(state).decode()
+        if not tracker.try_claim(_FINISHED if polled.ended else restriction):
+            self._connection.restriction = None
             return
         for row, time in zip(rows, times.tolist(), strict=True):
             yield TimestampedValue(row, Timestamp(micros=time))
-        reached = estimator.current_watermark() or MIN_TIMESTAMP
+        current = estimator.current_watermark() or MIN_TIMESTAMP
+        if part is not None:
+            yield beam.TaggedOutput(POSITIONS, TimestampedValue(part.to_bytes(), current))
         if watermark is not None:
-            reached = max(reached, Timestamp(micros=watermark))
+            current = max(current, Timestamp(micros=watermark))
         for pair, key in zip_longest(polled.malformed, polled.malformed_keys):
-            letter = (*pair, key) if self._keys else pair
-            yield beam.TaggedOutput(MALFORMED, TimestampedValue(letter, reached))
-        estimator.set_watermark(reached)
+            record = (*pair, key) if self._keys else pair
+            yield beam.TaggedOutput(MALFORMED, TimestampedValue(record, current))
+        estimator.set_watermark(current)
         if not polled.ended:
             tracker.defer_remainder()
 
-    def _source_at(self, bookmark: str, position: Any) -> Source:
+    def _source_at(self, restriction: str, position: Any) -> Source:
         connection = self._connection
-        if connection.source is not None and connection.bookmark == bookmark:
+        if connection.source is not None and connection.restriction == restriction:
             connection.source.commit()  # the runner has taken all that was polled
             return connection.source
         if connection.source is not None:
             connection.source.close()
-        connection.source = connection.bookmark = None
+        connection.source = connection.restriction = None
         times = reader.arrivals if (reader := self._reader) and reader.settings.timestamp else None
         connection.source = open_source(self._uri, position, self._options, times, self._keys)
         return connection.source
@@ -173,6 +191,39 @@ class Poll(beam.DoFn):
         if may_be_labels and (polled.idle or (reader and quiet >= rules.LABEL_WAIT_SECONDS)):
             watermark = now - IDLE
         return rows, times, watermark
+
+
+def _save_part(
+    saves: LiveSaves,
+    reader: Reader,
+    rows: list[Row],
+    stamps: Ints,
+    watermark: int | None,
+    state: dict[str, Any],
+) -> SavePart | None:
+    """The position and these rows, if a save could be as of a time among or just after them."""
+    settings, before = saves.settings, state.get("closed", rules.NEVER)
+    reached = before if watermark is None else (watermark - settings.lag_us) // settings.window_us
+    closed = state["closed"] = rules.FOREVER if watermark == rules.FOREVER else max(before, reached)
+    boundary = saves.boundary_after(before)
+    if closed < boundary and not (stamps // settings.window_us >= boundary).any():
+        return None
+    own = (
+        np.minimum(reader.arrivals(rows), stamps) if rows and reader.settings.timestamp else stamps
+    )
+    by_window = {
+        window: _as_lines(rows[at] for at in np.arange(len(rows))[chosen])
+        for window, chosen in groups(arrival_windows(settings, own, stamps))
+        if window >= boundary
+    }
+    undecided = _as_lines(state.get("undecided", ()))
+    state["parts"] = state.get("parts", 0) + 1
+    snapshot = position_snapshot(reader.input, state["position"], by_window, undecided)
+    return SavePart(snapshot, closed - 1, state["parts"])
+
+
+def _as_lines(rows: Iterable[Row]) -> bytes:
+    return b"".join(encode(row) + b"\n" for row in rows)
 
 
 def _follow(

@@ -7,9 +7,11 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.coders import VarIntCoder
 from apache_beam.metrics import Metrics
+from apache_beam.pvalue import PCollection
 from apache_beam.transforms.userstate import ReadModifyWriteStateSpec
 
-from fdstream.beam.elements import NAMESPACE, Message, address
+from fdstream.beam.counters import NAMESPACE
+from fdstream.beam.messages import Message, address
 from fdstream.io.published import publish
 from fdstream.model import Model
 from fdstream.streaming.wrong_times import is_future
@@ -28,7 +30,7 @@ class PublishModels(beam.PTransform[Any, Any]):
         super().__init__()
         self._folder, self._undo = os.fspath(folder), undo
 
-    def expand(self, models: Any) -> Any:
+    def expand(self, models: PCollection[Any]) -> Any:
         keyed = models | "Key" >> beam.Map(_keyed)
         if models.is_bounded:
             write = beam.Map(_publish_all, self._folder, self._undo)

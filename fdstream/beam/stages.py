@@ -7,15 +7,16 @@ from typing import Any, NamedTuple
 
 import apache_beam as beam
 import numpy as np
+from apache_beam.pvalue import PCollection
 from apache_beam.transforms.trigger import AccumulationMode
 from apache_beam.transforms.window import FixedWindows
 from apache_beam.utils.timestamp import Duration
 
 from fdstream._base.durations import to_datetime
 from fdstream._base.errors import InputError
-from fdstream.beam.elements import stamped
-from fdstream.beam.pack import pack
-from fdstream.beam.parcels import Parcel, Scored, unpack
+from fdstream.beam import _runners
+from fdstream.beam.batching import pack
+from fdstream.beam.row_batches import RowBatch, ScoredBatch, unpack
 from fdstream.model import Model, load
 from fdstream.model.fermi_dirac import FermiDirac
 from fdstream.settings import Settings
@@ -93,18 +94,18 @@ class WindowStatistics(beam.PTransform[Any, Any]):
         if len(self._settings.scores) > 1:
             raise InputError("N and E belong to one score column")
 
-    def expand(self, rows: Any) -> Any:
+    def expand(self, rows: PCollection[Any]) -> Any:
         settings = self._settings
         if not rows.is_bounded:
             settings = replace(settings, timestamp=self._column)
-        parcels = pack(rows, "Pack", Reader.of_scores(settings)).parcels
+        batches = pack(rows, "Pack", Reader.of_scores(settings)).batches
         windows = beam.WindowInto(
             FixedWindows(Duration(micros=settings.window_us)),
             accumulation_mode=AccumulationMode.ACCUMULATING,
             allowed_lateness=0 if rows.is_bounded else Duration(micros=settings.lateness_us),
         )
         return (
-            parcels
+            batches
             | "Sketch" >> beam.FlatMap(_sketches, settings).with_output_types(tuple[str, Any])
             | windows
             | beam.CombinePerKey(SketchFn())  # type: ignore[no-untyped-call]
@@ -112,12 +113,12 @@ class WindowStatistics(beam.PTransform[Any, Any]):
         )
 
 
-def _sketches(parcel: Parcel, settings: Settings) -> Iterator[Any]:
-    for key, _, events in by_key(parcel.events):
+def _sketches(batch: RowBatch, settings: Settings) -> Iterator[Any]:
+    for key, _, events in by_key(batch.events):
         for window, _, part in by_window(events, settings.window_us):
             sketch = ScoreSketch.of(np.asarray(part.scores), np.asarray(part.labels), part.weights)
             if sketch.rows:
-                yield stamped((key, sketch), rules.start(settings, window + 1) - 1000)
+                yield _runners.stamped((key, sketch), rules.start(settings, window + 1) - 1000)
 
 
 def _statistics(
@@ -136,8 +137,8 @@ def _statistics(
 
 
 class Applied(NamedTuple):
-    scores: Any
-    rejected: Any
+    scores: PCollection[Any]
+    rejected: PCollection[dict[str, Any]]
 
 
 class ApplyModel(beam.PTransform[Any, Any]):
@@ -151,11 +152,11 @@ class ApplyModel(beam.PTransform[Any, Any]):
         self._model = model if isinstance(model, Model) else load(os.fspath(model))
         self._reader = fixed_reader(self._model, **columns)
 
-    def expand(self, rows: Any) -> Any:
-        parcels, rejected, _ = pack(rows, "Pack", self._reader, own_windows=True)
-        scored = parcels | "Serve" >> beam.Map(_apply, self._model, self._reader.settings)
+    def expand(self, rows: PCollection[Any]) -> Any:
+        batches, rejected, _ = pack(rows, "Pack", self._reader, own_windows=True)
+        scored = batches | "Serve" >> beam.Map(_apply, self._model, self._reader.settings)
         return Applied(unpack(scored, rows.element_type), rejected)
 
 
-def _apply(parcel: Parcel, model: Model, settings: Settings) -> Scored:
-    return Scored(UNKEYED, parcel, serve_fixed(lambda _: model, parcel.events, settings))
+def _apply(batch: RowBatch, model: Model, settings: Settings) -> ScoredBatch:
+    return ScoredBatch(UNKEYED, batch, serve_fixed(lambda _: model, batch.events, settings))

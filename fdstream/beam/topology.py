@@ -1,213 +1,264 @@
-"""How the stages of `Calibrate` are wired. Savepoints know them by these labels: keep them.
+"""How the steps of `Calibrate` are wired. Savepoints know them by these labels: keep them.
 
-    rows -> Pack -> Route -+-> parcels by (key, window, shard) ----------+-> Serve -> Unpack
-                           +-> lessons and requests by key -> Learn -> answers -+
+    rows -> Pack -> Route -+-> batches by (key, window, shard) ----------+-> Serve -> Unpack
+                           +-> updates and requests by key -> Learn -> models -+
 
 Only sketches reach a key's one learner. The rows themselves spread over its shards.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from operator import itemgetter
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.pvalue import AsIter, AsSingleton
+import numpy as np
+from apache_beam.pvalue import AsSingleton, PCollection
 
-from fdstream.beam import route
-from fdstream.beam.bounded import BoundedLearner, serve_cell
-from fdstream.beam.cells import SCORED, LiveCells
-from fdstream.beam.census import Census
-from fdstream.beam.elements import Message, address, grouped, split
-from fdstream.beam.guard import guard_settings
-from fdstream.beam.joining import JOINED, STATE, STATS, BoundedBucket, LiveBuckets, check_join
-from fdstream.beam.learner import ANSWERS, CHANGES, LiveLearner
-from fdstream.beam.machine import run_machine
-from fdstream.beam.messages import Note, decode_events
-from fdstream.beam.pack import pack
-from fdstream.beam.parcels import Parcel, Scored
+from fdstream.beam import routing, saving
+from fdstream.beam._runners import (
+    apply,
+    apply_tagged,
+    as_side_input,
+    emptied,
+    grouped,
+    has_real_time_timers,
+    in_one_group,
+    stamped,
+)
+from fdstream.beam.batching import pack
+from fdstream.beam.delay_buffer import DelayBufferStep
+from fdstream.beam.inbox import SAVE_PARTS
+from fdstream.beam.input_stats import InputStats
+from fdstream.beam.joining import JOINED, STATS, BoundedJoinFn, LiveJoinStep, check_join
+from fdstream.beam.learning import CHANGES, REPLIES, BoundedLearnFn, LiveLearnStep
+from fdstream.beam.messages import KeyMessage, Message, address, decode_events
+from fdstream.beam.metrics import WINDOWS, BoundedMetricsFn, LiveMetricsStep
 from fdstream.beam.plan import Plan
-from fdstream.beam.repeats import mark_repeats
-from fdstream.beam.route import CELLS, FAR, IDS, NOTES, Routed
-from fdstream.beam.saving import Record, assemble_save
-from fdstream.beam.scorekeepers import JUDGED, BoundedScorekeeper, LiveScorekeepers
-from fdstream.beam.vaults import Vaults
-from fdstream.learn.summary import Summary
-from fdstream.monitor import MetricsAccumulator
+from fdstream.beam.repeats import NewLabelsFn, mark_repeats
+from fdstream.beam.routing import TO_BUFFER, TO_JOIN, TO_KEYS, TO_SHARDS, Routes
+from fdstream.beam.row_batches import DICTS, RowBatch, ScoredBatch
+from fdstream.beam.serving import SCORED, LiveServeStep, serve_group
+from fdstream.beam.settings_check import check_settings
+from fdstream.io.waiting_rows import waiting_rows
+from fdstream.parse.events import Events
 from fdstream.settings import Settings
 from fdstream.streaming.join_check import JoinStats
+from fdstream.streaming.key_state import KeyState
+from fdstream.streaming.metrics_state import MetricsState
 from fdstream.streaming.reader import Reader
+from fdstream.streaming.save import Save
+from fdstream.streaming.save_builder import StateType
 
 
 class Topology:
-    """Builds the scoring path at once. The metrics and the save are built only if asked for."""
+    """Builds the scoring path at once. The metrics and the saves are built only if asked for."""
 
-    def __init__(self, plan: Plan, rows: Any, labels: Any | None) -> None:
-        self._plan, self._pipeline, save = plan, rows.pipeline, plan.save
-        self._state: dict[str, Any] = {}
-        """The stages' parts of the save, by their names in `assemble_save`."""
-        self._labels: Any = None
-        self.warnings: Any = None
+    def __init__(self, plan: Plan, rows: PCollection[Any], labels: PCollection[Any] | None) -> None:
+        self.plan, self._pipeline, save = plan, rows.pipeline, plan.save
+        self._parts: list[PCollection[bytes]] = []
+        self._has_metrics = False
+        self.warnings: PCollection[str] | None = None
         """About a join of bounded input."""
         # With ids on both sides, the join knows what the save has read.
         self._may_repeat = not plan.live and bool(save and not (plan.settings.id and save.join))
         self._reader = reader = Reader.of_scores(plan.settings)
         extent_of = None if plan.live else plan.extent
-        parcels, self.rejected, self._census = pack(rows, "PackScores", reader, False, extent_of)
-        if labels is not None:
-            self._read_labels(labels)
+        batches, self.rejected, self._stats = pack(rows, "PackScores", reader, False, extent_of)
+        batches = self._with_waiting_rows(self._recorded(batches, reader))
+        self._labels = None if labels is None else self._read_labels(labels)
 
-        routed = Routed()
-        routed.add(parcels, "RouteScores", self._router(teaches=not self._may_repeat))
+        routes = Routes()
+        routes.add(batches, "RouteScores", self._router(learns=not self._may_repeat))
         if self._may_repeat:
-            scores = parcels | "Events" >> beam.Map(_events_of)
+            scores = batches | "Events" >> beam.Map(_events_of)
             scores = scores | "MarkRepeats" >> mark_repeats(plan, reader, counted=True)
-            routed.add(scores, "RouteEvents", route.RouteEvents(plan))
-        notes = self._notes(routed, "", for_metrics=False)
+            routes.add(scores, "RouteEvents", routing.RouteEvents(plan))
+        messages = self._key_messages(routes, "", KeyState)
         if plan.live:
-            guard_settings(parcels, plan)
-            self._learned = run_machine(notes, "Learn", LiveLearner(plan))
+            check_settings(batches, plan)
+            learned = self._keep_parts(LiveLearnStep(plan).apply(messages, "Learn"))
         else:
-            learn = beam.ParDo(BoundedLearner(plan), self._census)
-            types = {ANSWERS: Message, CHANGES: Message, STATE: Any}
-            self._learned = split(notes | "GroupLessons" >> grouped(), "Learn", learn, types)
-        self.changes = self._learned[CHANGES]
-        self.scored = self._serve(routed, self._learned[ANSWERS])
-
-    def judged(self) -> Any:
-        """Each key's and window's row of metrics, with its `Totals`."""
-        plan, routed, prefix = self._plan, Routed(), f"{self._plan.name}.Metrics."
-        if self._may_repeat:
-            routed.add(self._served, f"{prefix}RouteServed", route.RouteEvents(plan, True))
-        else:
-            routed.add(self.scored, f"{prefix}RouteServed", route.RouteServed(plan, True))
-        routed.streams[NOTES].append(self.changes)
-        notes = self._notes(routed, prefix, for_metrics=True)
-        if plan.live:
-            return run_machine(notes, f"{prefix}Judge", LiveScorekeepers(plan))[JUDGED]
-        judge, types = (
-            beam.ParDo(BoundedScorekeeper(plan), self._census),
-            {JUDGED: Any, STATE: bytes},
-        )
-        judged = split(notes | f"{prefix}Group" >> grouped(), f"{prefix}Judge", judge, types)
-        self._state["keepers"] = judged[STATE]
-        return judged[JUDGED]
-
-    def save(self) -> Any:
-        """One `Save`, as of the end of bounded input. It has the state of any metrics."""
-        prefix, plan = f"{self._plan.name}.Save.", self._plan
-        records = [
-            events | f"{prefix}Record{name.title()}" >> beam.ParDo(Record(plan, name), self._census)
-            for name, events in (("scores", self._served), ("labels", self._labels))
-            if events is not None
-        ]
-        parts = self._state | {"records": records | f"{prefix}Records" >> beam.Flatten()}
-        # BundleBasedDirectRunner misreads a tagged output as a side input, so each is copied.
-        sides = {
-            name: AsIter(part | f"{prefix}Gather.{name}" >> beam.Map(lambda one: one))
-            for name, part in parts.items()
-        }
-        keys = self._learned[STATE] | f"{prefix}Keys" >> beam.combiners.ToList()
-        return keys | f"{prefix}Assemble" >> beam.Map(assemble_save, plan, self._census, **sides)
+            types = {REPLIES: Message, CHANGES: Message}
+            learned = self._per_group(messages, "Learn", BoundedLearnFn(plan), types)
+        self.changes: PCollection[Message] = learned[CHANGES]
+        self.scored = self._serve(routes, learned[REPLIES])
 
     @cached_property
-    def _served(self) -> Any:
+    def metrics(self) -> PCollection[Any]:
+        """Each key's and window's row of metrics, with its `Totals`."""
+        plan, routes, prefix = self.plan, Routes(), f"{self.plan.name}.Metrics."
+        self._has_metrics = True
+        if self._may_repeat:
+            routes.add(
+                self._served, f"{prefix}RouteServed", routing.RouteEvents(plan, MetricsState)
+            )
+        else:
+            routes.add(self.scored, f"{prefix}RouteServed", routing.RouteServed(plan, MetricsState))
+        routes.streams[TO_KEYS].append(self.changes)
+        messages, label = self._key_messages(routes, prefix, MetricsState), f"{prefix}Judge"
+        if plan.live:
+            return self._keep_parts(LiveMetricsStep(plan).apply(messages, label))[WINDOWS]
+        return self._per_group(messages, label, BoundedMetricsFn(plan), {WINDOWS: Any})[WINDOWS]
+
+    def bounded_save(self) -> PCollection[Save]:
+        """One `Save`, as of the end of the input. It has the state of any metrics."""
+        prefix, plan = f"{self.plan.name}.Save.", self.plan
+        for name, events in (("scores", self._served), ("labels", self._labels)):
+            if events is not None:
+                record = beam.ParDo(saving.BoundedRecordFn(plan, name), self._stats)
+                self._parts.append(events | f"{prefix}Record{name.title()}" >> record)
+        sides = [as_side_input(part, f"{prefix}Gather{n}") for n, part in enumerate(self._parts)]
+        build = beam.Map(saving.bounded_save, plan, self._has_metrics, self._stats, *sides)
+        return apply(
+            self._pipeline | f"{prefix}Once" >> beam.Create([None]), f"{prefix}Build", build
+        )
+
+    def write_live_saves(
+        self,
+        folder: str,
+        positions: Iterable[PCollection[bytes]],
+        after: Iterable[PCollection[Any]],
+    ) -> None:
+        """A save waits until the collections in `after` have passed its time."""
+        prefix = f"{self.plan.name}.Save."
+        waits = [emptied(each, f"{prefix}Await{n}", bytes) for n, each in enumerate(after)]
+        parts = [*self._parts, *positions, *waits] | f"{prefix}Parts" >> beam.Flatten()
+        keyed = parts | f"{prefix}OneKey" >> beam.Map(_with_one_key)
+        real_time = has_real_time_timers(self._pipeline)
+        step = saving.LiveSaveStep(self.plan, folder, self._has_metrics, real_time)
+        step.apply(keyed, f"{prefix}Write")
+
+    @cached_property
+    def _served(self) -> PCollection[Events]:
         """The events as they were served, with repeats marked."""
-        plan = self._plan
-        served = self.scored | f"{plan.name}.Served" >> beam.Map(_served_events, plan.settings)
+        plan = self.plan
+        served = apply(self.scored, f"{plan.name}.Served", beam.Map(_served_events, plan.settings))
         if self._may_repeat:
             served |= f"{plan.name}.MarkServed" >> mark_repeats(plan, self._reader, counted=False)
         return served
 
-    def _router(self, teaches: bool) -> route.RouteScores:
-        return route.RouteScores(self._plan, teaches)
+    def _router(self, learns: bool) -> routing.RouteScores:
+        return routing.RouteScores(self.plan, learns)
 
-    def _serve(self, routed: Routed, answers: Any) -> Any:
-        cells = routed.take(CELLS, "Cells", answers)
-        if self._plan.live:
-            return run_machine(cells, "Serve", LiveCells(self._plan))[SCORED]
-        return cells | "GroupCells" >> grouped() | "Serve" >> beam.FlatMap(serve_cell, self._plan)
+    def _serve(self, routes: Routes, replies: PCollection[Message]) -> PCollection[ScoredBatch]:
+        shards = routes.take(TO_SHARDS, "Cells", replies)
+        if self.plan.live:
+            return LiveServeStep(self.plan).apply(shards, "Serve")[SCORED]
+        serve = beam.FlatMap(serve_group, self.plan.settings)
+        return apply(shards | "GroupShards" >> grouped(), "Serve", serve)
 
-    def _read_labels(self, labels: Any) -> None:
-        plan, reader = self._plan, Reader.of_labels(self._plan.settings)
-        parcels, rejected, self._label_census = pack(labels, "PackLabels", reader)
-        self._labels = parcels | "FreshLabels" >> beam.ParDo(route.FreshLabels(plan, reader))
-        if self._may_repeat:
-            self._labels |= "MarkLabels" >> mark_repeats(plan, reader, counted=True)
+    def _per_group(
+        self, messages: PCollection[Message], label: str, fn: beam.DoFn, types: Mapping[str, object]
+    ) -> dict[str, PCollection[Any]]:
+        groups = messages | f"{label}Group" >> grouped()
+        types = {**types, SAVE_PARTS: bytes}
+        return self._keep_parts(apply_tagged(groups, label, beam.ParDo(fn, self._stats), types))
+
+    def _keep_parts(self, outputs: dict[str, PCollection[Any]]) -> dict[str, PCollection[Any]]:
+        if SAVE_PARTS in outputs:
+            self._parts.append(outputs[SAVE_PARTS])
+        return outputs
+
+    def _recorded(self, batches: PCollection[RowBatch], reader: Reader) -> PCollection[RowBatch]:
+        if self.plan.live_saves is None:
+            return batches
+        record = beam.ParDo(saving.LiveRecordFn(self.plan, reader))
+        types = {saving.BATCHES: RowBatch, SAVE_PARTS: bytes}
+        outputs = apply_tagged(batches, f"Record{reader.input.title()}", record, types)
+        return self._keep_parts(outputs)[saving.BATCHES]
+
+    def _with_waiting_rows(self, batches: PCollection[RowBatch]) -> PCollection[RowBatch]:
+        """A job that takes over a state also serves the rows that the last one had not."""
+        if not (self.plan.live_saves and waiting_rows(self.plan.save)):
+            return batches
+        once = self._pipeline | "Once" >> beam.Create([None])
+        waiting = once | "Waiting" >> beam.FlatMap(_waiting, self.plan).with_output_types(RowBatch)
+        return apply((batches, waiting), "WithWaiting", beam.Flatten())
+
+    def _read_labels(self, rows: PCollection[Any]) -> PCollection[Events]:
+        plan, reader = self.plan, Reader.of_labels(self.plan.settings)
+        batches, rejected, self._label_stats = pack(rows, "PackLabels", reader)
         self.rejected = (self.rejected, rejected) | "Rejected" >> beam.Flatten()
+        batches = self._recorded(batches, reader)
+        labels = apply(batches, "FreshLabels", beam.ParDo(NewLabelsFn(plan, reader)))
+        if self._may_repeat:
+            labels |= "MarkLabels" >> mark_repeats(plan, reader, counted=True)
+        return labels
 
-    def _notes(self, routed: Routed, prefix: str, for_metrics: bool) -> Any:
-        """All the notes for the learners, or for the scorekeepers, with the separate labels'."""
-        plan, labelled = self._plan, self._labels
-        if not plan.live:
-            self._resume(routed, prefix, for_metrics)
-        if plan.settings.id:
-            routed.add(labelled, f"{prefix}RouteIds", route.RouteIds(plan))
-            labelled = self._join(routed, prefix, for_metrics)
+    def _key_messages(self, routes: Routes, prefix: str, kind: StateType) -> PCollection[Message]:
+        """All the messages for this kind of state, with those from any separate labels."""
+        plan, labelled = self.plan, self._labels
+        if not plan.live and plan.save:
+            self._resume(routes, prefix, kind, plan.save)
         if labelled is not None:
-            routed.add(labelled, f"{prefix}RouteLabels", route.RouteLabelled(plan, for_metrics))
-        if plan.has_vault:
-            vaults = Vaults(plan, MetricsAccumulator) if for_metrics else Vaults(plan, Summary)
-            far = routed.take(FAR, f"{prefix}Far")
-            routed.streams[NOTES].append(run_machine(far, f"{prefix}Vault", vaults)[NOTES])
-        return routed.take(NOTES, f"{prefix}Notes")
+            if plan.settings.id:
+                routes.add(labelled, f"{prefix}RouteIds", routing.RouteIds(plan))
+                labelled = self._join(routes.take(TO_JOIN, f"{prefix}Ids"), prefix, kind)
+            routes.add(labelled, f"{prefix}RouteLabels", routing.RouteLabelled(plan, kind))
+        if plan.has_delay_buffer:
+            far = routes.take(TO_BUFFER, f"{prefix}Far")
+            evidence: type[Any] = kind.evidence()
+            due = DelayBufferStep(plan, evidence).apply(far, f"{prefix}Vault")
+            routes.streams[TO_KEYS].append(due[TO_KEYS])
+        return routes.take(TO_KEYS, f"{prefix}Notes")
 
-    def _resume(self, routed: Routed, prefix: str, for_metrics: bool) -> None:
+    def _resume(self, routes: Routes, prefix: str, kind: StateType, save: Save) -> None:
         """Bring in all that the warm start has, whether or not this input has rows for it."""
-        plan = self._plan
-        if (start := plan.start) is None:
-            return
+        plan = self.plan
 
-        def wake(tag: str, label: str, keys: Iterable[str | int], message: bytes) -> None:
-            if messages := [(address(key), message) for key in keys]:
-                routed.streams[tag].append(self._pipeline | prefix + label >> beam.Create(messages))
+        def send(tag: str, label: str, keys: Iterable[str | int], data: bytes) -> None:
+            if messages := [(address(key), data) for key in keys]:
+                routes.streams[tag].append(self._pipeline | prefix + label >> beam.Create(messages))
 
-        keys = start.keepers if for_metrics else start.timelines
-        wake(NOTES, "EveryKey", keys, Note[Any]().to_bytes())
-        wake(IDS, "EveryBucket", range(plan.layout.id_buckets if plan.settings.id else 0), b"")
-        if start.save.held:
-            once = self._pipeline | f"{prefix}Once" >> beam.Create([for_metrics])
-            held = once | f"{prefix}Held" >> beam.FlatMap(_held, self._census)
-            routed.add(held, f"{prefix}RouteHeld", route.RouteEvents(plan, for_metrics))
+        send(TO_KEYS, "EveryKey", plan.builder.earlier_keys(kind), KeyMessage().to_bytes())
+        send(TO_JOIN, "EveryBucket", range(plan.layout.id_buckets if plan.settings.id else 0), b"")
+        if save.held:
+            once = self._pipeline | f"{prefix}Once" >> beam.Create([kind is MetricsState])
+            held = once | f"{prefix}Held" >> beam.FlatMap(_held, self._stats)
+            routes.add(held, f"{prefix}RouteHeld", routing.RouteEvents(plan, kind))
 
-    def _join(self, routed: Routed, prefix: str, for_metrics: bool) -> Any:
-        plan, ids = self._plan, routed.take(IDS, f"{prefix}Ids")
-        if plan.live:
-            joined = run_machine(ids, f"{prefix}Join", LiveBuckets(plan, for_metrics))[JOINED]
-            return joined | f"{prefix}Joined" >> beam.Map(decode_events)
-        join = beam.ParDo(BoundedBucket(plan, for_metrics), self._census)
-        buckets = ids | f"{prefix}GroupIds" >> grouped()
-        types = {JOINED: Any, STATE: bytes, STATS: tuple[bytes, Any]}
-        outputs = split(buckets, f"{prefix}Join", join, types)
-        if not for_metrics:
+    def _join(self, ids: PCollection[Message], prefix: str, kind: StateType) -> PCollection[Events]:
+        if self.plan.live:
+            outputs = self._keep_parts(LiveJoinStep(self.plan, kind).apply(ids, f"{prefix}Join"))
+            return apply(outputs[JOINED], f"{prefix}Joined", beam.Map(decode_events))
+        types = {JOINED: Any, STATS: tuple[bytes, Any]}
+        outputs = self._per_group(ids, f"{prefix}Join", BoundedJoinFn(self.plan, kind), types)
+        if kind is KeyState:
             self._check_join(outputs[STATS])
-        self._state["metrics_joins" if for_metrics else "joins"] = outputs[STATE]
         return outputs[JOINED]
 
-    def _check_join(self, stats: Any) -> None:
-        """The learners wait for the census, so from here on it waits for this check."""
-        # A side input would be simpler, but BundleBasedDirectRunner reads this one while empty.
-        empty = self._pipeline | "NoStats" >> beam.Create([(b"", JoinStats())]).with_output_types(
-            stats.element_type
-        )
-        whole = (stats, empty) | "AllStats" >> beam.Flatten() | "GroupStats" >> grouped()
-        check = beam.Map(check_join, self._plan, self._census, self._label_census)
-        checked = whole | "CheckJoin" >> check
+    def _check_join(self, stats: PCollection[Any]) -> None:
+        """The learners wait for the input's stats, so from here on those wait for this check."""
+        check = beam.Map(check_join, self.plan, self._stats, self._label_stats)
+        checked = in_one_group(stats, "Stats", JoinStats()) | "CheckJoin" >> check
         self.warnings = checked | "JoinWarnings" >> beam.FlatMap(itemgetter(1))
-        self._census = AsSingleton(checked | "CheckedCensus" >> beam.Map(itemgetter(0)))
+        self._stats = AsSingleton(checked | "CheckedStats" >> beam.Map(itemgetter(0)))
 
 
-def _events_of(parcel: Parcel) -> Any:
-    return parcel.events
+# Beam would take `Events` for a schema if these declared it.
+def _events_of(batch: RowBatch) -> Any:
+    return batch.events
 
 
-def _served_events(scored: Scored, settings: Settings) -> Any:
+def _served_events(scored: ScoredBatch, settings: Settings) -> Any:
     return scored.events(settings)
 
 
-def _held(for_metrics: bool, census: Census) -> Iterator[Any]:
-    """Only those with a probability are yet to be tallied."""
-    if (held := census.extent.held) is None:
+def _with_one_key(part: bytes) -> Message:
+    return b"", part
+
+
+def _waiting(_: None, plan: Plan) -> Iterator[Any]:
+    if waiting := waiting_rows(plan.save):
+        rows, events = waiting
+        batch = RowBatch(DICTS, rows, events.uncount(np.ones(len(rows), bool)), events.time)
+        yield stamped(batch, int(events.time.min()))
+
+
+def _held(for_metrics: bool, stats: InputStats) -> Iterator[Any]:
+    """Only those with a probability are yet to be reported."""
+    if (held := stats.extent.held) is None:
         return
     if not for_metrics:
         yield held.replace(probabilities=None)

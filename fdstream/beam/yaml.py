@@ -18,6 +18,7 @@ from fdstream._base.errors import InputError
 from fdstream.beam import calibrate
 from fdstream.beam.plain import Fields
 from fdstream.beam.publish import PublishModels
+from fdstream.beam.row_batches import field_type
 from fdstream.io.jsonl import to_plain
 from fdstream.monitor import SCHEMA
 from fdstream.parse.output_columns import ADDED_SCHEMA, displaced
@@ -27,7 +28,6 @@ _MAIN = "good"
 _METRICS = "metrics"
 # The field of an error row that holds the rejected row, for each input.
 _ELEMENTS = {"scores": "element", "labels": "label_element"}
-_TYPES = {pa.string(): str, pa.int64(): int, pa.float64(): float, pa.bool_(): bool}
 # Rows leave with the event time that they came with. On bounded input the Python transform gives
 # each its column's time, and YAML's JSON and CSV writers then build a DataFrame for every row.
 _STAMP = "fdstream event time"
@@ -98,15 +98,15 @@ def _fields(name: str, rows: Any) -> Fields:
         ) from error
 
 
-def _fail(letter: dict[str, Any]) -> NoReturn:
-    row = _unstamped(letter["row"])
+def _fail(record: dict[str, Any]) -> NoReturn:
+    row = _unstamped(record["row"])
     raise InputError(
-        f"a row of the {letter['input']} was rejected, as {letter['reason']}: {row}. "
+        f"a row of the {record['input']} was rejected, as {record['reason']}: {row}. "
         "To set such rows aside and go on, add error_handling"
     )
 
 
-def _to_error_rows(fields: dict[str, Fields]) -> Any:
+def _to_error_rows(fields: dict[str, Fields]) -> beam.ParDo:
     """Beam's `element`, `msg` and `stack`. Labels have another schema, so another field."""
     types = {name: RowTypeConstraint.from_fields(own) for name, own in fields.items()}
     elements: dict[str, Any] = {
@@ -115,22 +115,25 @@ def _to_error_rows(fields: dict[str, Fields]) -> Any:
         if name in types
     }
     row_type = RowTypeConstraint.from_fields([*elements.items(), ("msg", str), ("stack", str)])
-    return beam.Map(_error_row, list(elements)).with_output_types(row_type)
+    rows: beam.ParDo = beam.Map(_error_row, list(elements)).with_output_types(row_type)
+    return rows
 
 
-def _error_row(letter: dict[str, Any], fields: list[str]) -> beam.Row:
-    row = beam.Row(**_unstamped(letter["row"]))
-    elements = dict.fromkeys(fields) | {_ELEMENTS[letter["input"]]: row}
-    return beam.Row(**elements, msg=letter["reason"], stack="")
+def _error_row(record: dict[str, Any], fields: list[str]) -> beam.Row:
+    row = beam.Row(**_unstamped(record["row"]))
+    elements = dict.fromkeys(fields) | {_ELEMENTS[record["input"]]: row}
+    return beam.Row(**elements, msg=record["reason"], stack="")
 
 
-def _to_rows(schema: pa.Schema, own: Fields) -> Any:
+def _to_rows(schema: pa.Schema, own: Fields) -> beam.ParDo:
     """From dicts to rows that have the fields of this schema, after any of their own."""
     times = [field.name for field in schema if pa.types.is_timestamp(field.type)]
     fields = [(displaced(name, dict(own)), kind) for name, kind in own]
-    for field in schema:  # Beam would take `str | None` for any Python object
-        fields.append((field.name, Optional[str if field.name in times else _TYPES[field.type]]))
-    return beam.Map(_row, times).with_output_types(RowTypeConstraint.from_fields(fields))
+    fields += [(field.name, field_type(field, time_type=str)) for field in schema]
+    rows: beam.ParDo = beam.Map(_row, times).with_output_types(
+        RowTypeConstraint.from_fields(fields)
+    )
+    return rows
 
 
 def _row(values: dict[str, Any], times: list[str]) -> Any:

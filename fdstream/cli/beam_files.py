@@ -14,8 +14,8 @@ import apache_beam as beam
 
 from fdstream import storage
 from fdstream._base.errors import InputError
+from fdstream.beam.file_transform import CalibrateFiles, Rewriting, Written
 from fdstream.beam.files import ReadFiles
-from fdstream.beam.rewriting import CalibrateFiles, Rewriting, Written
 from fdstream.cli import on_beam
 from fdstream.cli.beam_publish import Destinations, Input, publish, read_receipt
 from fdstream.cli.inputs import identified, input_times, open_input

@@ -86,7 +86,7 @@ def run_live(job: Job, settings: Settings, options: FileOptions, args: argparse.
     try:
         with ExitStack() as stack:
             for uri in sources:
-                if is_for_java(uri, service, scores):
+                if is_for_java(uri, service, type(pipeline.runner).__name__):
                     stack.enter_context(watching_partitions(KafkaAddress.parse(uri)))
             counts = on_beam.run(pipeline)
     except KeyboardInterrupt:

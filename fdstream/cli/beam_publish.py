@@ -21,8 +21,8 @@ from fdstream import storage
 from fdstream._base import codec
 from fdstream._base.errors import InputError
 from fdstream.beam import Calibrated, PublishModels
+from fdstream.beam.file_transform import Written
 from fdstream.beam.files import position_of, rejected_batches
-from fdstream.beam.rewriting import Written
 from fdstream.cli.job import Job
 from fdstream.cli.keeping import save_last_model
 from fdstream.cli.writing import Aside, MetricsFile

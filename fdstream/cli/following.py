@@ -22,6 +22,7 @@ from fdstream.streaming.id_sample import IdSample
 from fdstream.streaming.reader import Reader
 from fdstream.streaming.repeats import Repeats
 from fdstream.streaming.save import Save
+from fdstream.streaming.source_state import SourceState
 from fdstream.streaming.watermark import QUIET_SECONDS, RowWatermark
 
 _BETWEEN_DELIVERIES = 0.3
@@ -65,7 +66,7 @@ class Followed:
         times = reader.arrivals if settings.timestamp else None
         self.source = open_source(uri, known.get("position"), options, times, keys=True)
         self.caught_up, self.idle, self.ended = True, False, False
-        self._repeats = Repeats(save, reader, resumed=bool(known) and uri != "-")
+        self._repeats = Repeats(save, reader, SourceState.from_fields(known) if known else None)
         self._replay = _Format1Replay(known) if known.get("replay") else None
         self.watermark: int = known.get("watermark", rules.NEVER)
         if save and not self.is_broker and not reader.is_labels:
@@ -154,7 +155,7 @@ class Followed:
             self.ids = parsed.ids if events else self.ids
         if events is not None:
             self._counts["rows_mistimed"] += len(events) - len(events.counted())
-            events = self._repeats.take(events, self._counts)
+            events = self._repeats.take(events, polled.times, self._counts)
         confirmed = events
         if self._clock is None:
             self.watermark = max(self.watermark, polled.watermark or rules.NEVER)

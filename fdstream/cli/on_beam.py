@@ -22,7 +22,7 @@ from apache_beam.runners.runner import PipelineState, create_runner
 
 from fdstream._base.errors import InputError
 from fdstream.beam import Calibrate, Calibrated, PublishModels
-from fdstream.beam.elements import NAMESPACE
+from fdstream.beam.counters import NAMESPACE
 from fdstream.beam.shipping import write_wheel
 from fdstream.cli.flags import from_flags
 from fdstream.cli.job import Job

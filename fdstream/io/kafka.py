@@ -24,6 +24,7 @@ from fdstream._base.durations import SECOND, from_datetime
 from fdstream._base.errors import InputError
 from fdstream.io import kafka_clock, pauses
 from fdstream.io.addresses import KafkaAddress
+from fdstream.io.kafka_admin import position_name
 from fdstream.io.kafka_client import CONNECT_SECONDS, connect, lost_offset, reported
 from fdstream.io.kafka_options import RESET, reset_policy
 from fdstream.io.message_keys import put_keys
@@ -56,7 +57,7 @@ class KafkaSource(Source):
 
     def __init__(self, address: KafkaAddress, position: Any = None, keys: bool = False) -> None:
         self._address, self._keeps_keys = address, keys
-        places = saved(position, self._name, [])
+        places = saved(position, position_name(address), [])
         self._offsets: dict[int, int] = {number: offset for number, offset, *_ in places}
         self._partitions: dict[int, kafka_clock.Partition] = {}
         self._watermark: int | None = None
@@ -103,7 +104,7 @@ class KafkaSource(Source):
             for number, partition in self._partitions.items()
             if number in self._offsets
         ]
-        return {self._name: places}
+        return {position_name(self._address): places}
 
     def commit(self) -> None:
         """Does not wait for the answer. A commit that fails is made up for by the next."""
@@ -124,10 +125,6 @@ class KafkaSource(Source):
         closing.join(CONNECT_SECONDS)
         if closing.is_alive():
             _LOG.warning("%s does not answer, so its last commit may be lost", self._address)
-
-    @property
-    def _name(self) -> str:
-        return f"the Kafka topic {self._address.topic}"
 
     def _first_offsets(self, numbers: Sequence[int], at_end: bool) -> dict[int, int]:
         """With no save: the group's offsets, or else the end if that was asked for."""

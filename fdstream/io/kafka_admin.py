@@ -1,10 +1,16 @@
 """What is asked of the brokers before a topic is read or written."""
 
+import logging
+from typing import Any
+
 from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec
 
 from fdstream.io.addresses import KafkaAddress, RefusedError
 from fdstream.io.kafka_client import CONNECT_SECONDS, connect, lost_offset, reported
+from fdstream.io.messages import saved
+
+_LOG = logging.getLogger(__name__)
 
 
 class TopicAdmin:
@@ -34,31 +40,53 @@ class TopicAdmin:
                 for at in places
             }
 
-    def start_group(self, group: str, at_end: bool, check: bool) -> None:
-        """Commit an offset for each partition that has none. `check` that no other is lost."""
-        offsets, topic = self.offsets(), self._address.topic
+    def position_at(self, time: int) -> Any:
+        """The position from which a source reads every message of this time or later."""
+        kept, request = self.offsets(), OffsetSpec.for_timestamp(max(time // 1000, 0))
         with reported(self._address):
-            request = [ConsumerGroupTopicPartitions(group, self._places())]
-            answer = self._client.list_consumer_group_offsets(
-                request, request_timeout=CONNECT_SECONDS
+            answers = self._client.list_offsets(dict.fromkeys(self._places(), request))
+            found = {at.partition: answer.result().offset for at, answer in answers.items()}
+        offsets = {number: kept[number].stop if at < 0 else at for number, at in found.items()}
+        if cut := [number for number, at in offsets.items() if 0 < at == kept[number].start]:
+            _LOG.warning(
+                "%s: retention may have deleted messages of partitions %s since the save",
+                *(self._address, cut),
             )
-            stored = {at.partition: at.offset for at in answer[group].result().topic_partitions}
-            stored = {number: offset for number, offset in stored.items() if offset >= 0}
-            for number, offset in stored.items():
-                if check and offset < offsets[number].start:
+        places = [[number, offset, None, None] for number, offset in offsets.items()]
+        return {position_name(self._address): places}
+
+    def start_group(self, group: str, at_end: bool, check: bool, position: Any = None) -> None:
+        """Commit an offset for each partition that has none. `check` that no other is lost.
+
+        With a source's `position`, its offsets replace the group's.
+        """
+        kept, topic = self.offsets(), self._address.topic
+        with reported(self._address):
+            committed = self._committed(group)
+            known = {at[0]: at[1] for at in saved(position, position_name(self._address), [])}
+            known = known or committed
+            for number, offset in known.items():
+                if check and offset < kept[number].start:
                     raise RefusedError(lost_offset(self._address, number))
-            if starts := [
-                TopicPartition(topic, number, kept.stop if at_end and not stored else kept.start)
-                for number, kept in offsets.items()
-                if number not in stored
-            ]:
-                request = [ConsumerGroupTopicPartitions(group, starts)]
+            starts = {n: of.stop if at_end and not known else of.start for n, of in kept.items()}
+            if changed := (starts | known).items() - committed.items():
+                places = [TopicPartition(topic, *at) for at in changed]
                 answer = self._client.alter_consumer_group_offsets(
-                    request, request_timeout=CONNECT_SECONDS
+                    [ConsumerGroupTopicPartitions(group, places)], request_timeout=CONNECT_SECONDS
                 )
                 for at in answer[group].result().topic_partitions:
                     if at.error:
                         raise KafkaException(at.error)
 
+    def _committed(self, group: str) -> dict[int, int]:
+        request = [ConsumerGroupTopicPartitions(group, self._places())]
+        answer = self._client.list_consumer_group_offsets(request, request_timeout=CONNECT_SECONDS)
+        places = answer[group].result().topic_partitions
+        return {at.partition: at.offset for at in places if at.offset >= 0}
+
     def _places(self) -> list[TopicPartition]:
         return [TopicPartition(self._address.topic, number) for number in self.partitions]
+
+
+def position_name(address: KafkaAddress) -> str:
+    return f"the Kafka topic {address.topic}"

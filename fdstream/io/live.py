@@ -1,15 +1,19 @@
 """Opens a live source or sink by its URI. A broker's client is imported only when it is used."""
 
+import json
 import os
 import sys
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
 from fdstream._base.errors import InputError
 from fdstream.io.addresses import KAFKA, PUBSUB, WATCH, KafkaAddress
-from fdstream.io.messages import Polled, RowTimes, Sink, Source
+from fdstream.io.messages import Polled, Row, RowTimes, Sink, Source
 from fdstream.io.options import FileOptions, format_of, is_gzip
 from fdstream.io.pipe import LineSink, PipeSource
+from fdstream.streaming.save import Save
+from fdstream.streaming.source_state import SourceState
 
 __all__ = ["Polled", "Sink", "Source", "is_live", "open_sink", "open_source"]
 
@@ -52,6 +56,36 @@ def open_source(
 
         return WatchSource(uri.removeprefix(WATCH), position, options, times)
     raise InputError(f"a live input is -, {KAFKA}..., {PUBSUB}... or {WATCH}DIR; got {uri}")
+
+
+def source_identity(uri: str) -> str:
+    """What a save knows a source by."""
+    if uri.startswith(WATCH):
+        return WATCH  # its files are known by their content, wherever they are
+    return uri.partition("?")[0]  # the options may hold a password, so they stay out of the save
+
+
+def saved_source(save: Save | None, name: str, uri: str) -> SourceState:
+    """Where the save was in its "scores" or "labels", if it read them from this source."""
+    fields, identity = save.live.get(name) if save else None, source_identity(uri)
+    if fields and source_identity(fields["source"]) == identity:
+        return replace(SourceState.from_fields(fields), source=identity)
+    return SourceState(source=identity)
+
+
+def position_of(uri: str, saved: SourceState | None) -> Any:
+    """For `open_source`. The brokers are asked for the offsets if the save has only a time."""
+    if saved is None or saved.rereading is None:
+        return saved and saved.position
+    require_client(uri)
+    from fdstream.io.kafka_admin import TopicAdmin
+
+    return TopicAdmin(KafkaAddress.parse(uri)).position_at(saved.rereading.start)
+
+
+def unread_rows(saved: SourceState | None) -> list[Row]:
+    """Those that come before the first poll's."""
+    return list(map(json.loads, saved.unread.splitlines())) if saved else []
 
 
 def open_sink(uri: str, keyed: bool = True) -> Sink:

@@ -1,5 +1,6 @@
 """A folder of saved states: writing them, thinning the old ones, and finding the latest."""
 
+import hashlib
 import re
 from datetime import UTC, datetime, timedelta
 
@@ -13,6 +14,7 @@ _STAMP = "%Y%m%dT%H%M%SZ"
 _NO_TIME = "00000000T000000Z"
 # Number, time of writing, as-of time. The number orders saves even if the wall clock steps back.
 _NAME = re.compile(r"(\d{10})_(\d{8}T\d{6}Z)_as-of_\d+T\d{6}Z(\.partial)?\.fdstate$")
+_PINNED = ".start"
 _KEEP_LATEST = 10
 _KEEP_HOURLY = timedelta(days=2)
 _KEEP_DAILY = timedelta(days=90)
@@ -32,6 +34,25 @@ def read_save(path: str) -> Save:
 def latest_save(folder: str) -> str | None:
     """Never one from the middle of a backfill: that run may have left no output."""
     return next((path for path, name in reversed(_saves(folder)) if not name[3]), None)
+
+
+def pin_first_save(folder: str, warm_start: str | None, resumes: bool) -> str | None:
+    """A copy of the save that a job on a runner begins from, which thinning does not remove.
+
+    Workers read it whenever they start. A job that `resumes` the runner's state keeps its copy.
+    """
+    pinned = [path for path in storage.list_files(folder) if path.endswith(_PINNED)]
+    if resumes or warm_start in pinned:
+        return warm_start if warm_start in pinned else next(iter(pinned), None)
+    copy = None
+    if source := warm_start or latest_save(folder):
+        data = read_save(source).to_bytes()
+        copy = storage.join(folder, hashlib.sha256(data).hexdigest()[:16] + _PINNED)
+        storage.write_atomically(copy, data)
+    for path in pinned:
+        if path != copy:
+            storage.delete(path)
+    return copy
 
 
 def save_before(folder: str, time: int) -> str | None:

@@ -9,8 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fdstream._base.arrays import Flags, Floats, Ints
+from fdstream._base.codec import Fields, Record
 
 Texts = NDArray[np.object_]
+
+_STORED = Record(
+    *("time", "scores", "labels", "weights", "label_time", "keys", "segments", "digests"),
+    *("probabilities", "uncounted"),
+)
+COLUMNS = tuple(_STORED.attributes)
+"""Those that are stored, by their stored names."""
 
 
 @dataclass(frozen=True)
@@ -140,20 +148,24 @@ class Events:
                 columns[name] = _joined_names(pieces) if is_text else np.concatenate(pieces)
         return cls(**columns)
 
-    def to_fields(self) -> dict[str, Any]:
-        """For `codec.pack`."""
+    def to_fields(self) -> Fields:
         return {
             name: _stored(column) if isinstance(column, Names) else column
-            for name, column in self.columns().items()
+            for name, column in _STORED.of(self).items()
+            if column is not None
         }
 
     @classmethod
-    def from_fields(cls, fields: dict[str, Any]) -> Self:
-        columns: dict[str, Any] = {
-            name: Names(**column) if isinstance(column, dict) else column
+    def from_fields(cls, fields: Fields) -> Self:
+        columns: Fields = {
+            _STORED.attributes[name]: _names(column) if isinstance(column, dict) else column
             for name, column in fields.items()
         }
         return cls(**columns)
+
+
+def _names(fields: Fields) -> Names:
+    return Names(fields["codes"], fields["names"])
 
 
 def _joined_names(parts: Sequence[Names]) -> Names:

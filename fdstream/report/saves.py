@@ -16,14 +16,14 @@ def facts_of(save: Save, path: str) -> Facts:
     settings = Settings(window=save.shape["window"])
     join = Join.from_bytes(save.join, settings) if save.join else Join(settings)
     keys = []
-    for key, timeline, models in save.keys:
+    for key, state, models in save.keys:
         model = Model.from_bytes(models[-1][1]) if models else None
         keys.append(
             {
                 "key": key if save.shape["key"] else None,
                 "model_time": _moment(model.time if model else None),
                 "learned": model.rows if model else 0,
-                "pending": KeyState.from_bytes(timeline, settings).pending_rows,
+                "pending": KeyState.from_bytes(state, settings).pending_rows,
             }
         )
     waiting = save.live.get("waiting")

@@ -172,11 +172,7 @@ class Backfill:
 
     def _extent(self) -> Extent:
         earlier, settings = self._earlier, self._engine.settings
-        times = TimeHistogram.merged(self._times)
-        if earlier is not None:
-            earlier.check_can_serve(times, settings)
-        held = earlier.held_events if earlier else None
-        extent = Extent.of(times, settings, self._engine.clock, held, self._saves)
+        extent = Extent.after(earlier, TimeHistogram.merged(self._times), settings, self._saves)
         self._engine.counts.update(extent.counts)
         self._read.expire(kept_at(extent.as_of, earlier, settings))
         return extent

@@ -7,6 +7,10 @@ from fdstream._base.errors import InputError
 from fdstream.parse.labels import spelling
 from fdstream.settings import Settings
 
+REQUIRED = ("window", "score", "key", "segment", "energy", "half_life", "negative_sample_rate")
+OPTIONAL = ("ensemble", "the score column", "positive", "horizon", "silence", "id")
+"""The stored names in a shape."""
+
 
 def shape_of(settings: Settings) -> dict[str, Any]:
     """The binding settings, spelt one way. One that is absent here may be added later."""

@@ -1,29 +1,26 @@
-"""Every key's timeline in one process: what a backfill and a live job without a runner drive."""
+"""Learning, serving and metrics in one process, for backfills and live jobs without a runner."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
-from fdstream.learn.summary import Summary
 from fdstream.model import Model
 from fdstream.monitor import Totals
 from fdstream.parse.events import Events
 from fdstream.settings import Settings
 from fdstream.streaming import rules
-from fdstream.streaming.alarms import Alarms
 from fdstream.streaming.groups import by_key, by_window, within
-from fdstream.streaming.history import History
-from fdstream.streaming.join import Join
-from fdstream.streaming.key_state import KeyState, summarise
-from fdstream.streaming.metrics import Metrics
-from fdstream.streaming.metrics_state import before_sampling
+from fdstream.streaming.history import ModelHistory
+from fdstream.streaming.key_state import KeyState
+from fdstream.streaming.keyed_states import KeyedStates
+from fdstream.streaming.metrics_state import MetricsState, before_sampling
 from fdstream.streaming.predictions import Predictions
 from fdstream.streaming.save import Save, kept_at
-from fdstream.streaming.updates import Update, label_lessons, score_lessons
+from fdstream.streaming.save_builder import SaveBuilder
 
 
 class Engine:
-    """Learns from rows as they come, folds as the clock advances, and serves each window's model.
+    """Takes rows as they come, learns as the clock advances, and serves each window's model.
 
     Args:
         on_model: called with each new model.
@@ -39,76 +36,66 @@ class Engine:
         on_metrics: Callable[[dict[str, Any]], None] | None = None,
         judge: bool = False,
     ) -> None:
-        self.settings = settings
-        self.clock = rules.NEVER
+        self.settings, self.clock = settings, rules.NEVER
         self.counts: Counter[str] = Counter()
-        self._learned = self.counts
         self.totals = Totals()
-        self.join = Join(settings) if settings.id else None
-        self._on_model, self._judge = on_model, judge
-        self._earlier, self._window = save, rules.NEVER
-        self._timelines: dict[str, KeyState] = {}
-        self._models: dict[str, History[Model]] = {}
-        self._alarms = Alarms()
+        self._on_model, self._on_metrics, self._judge = on_model, on_metrics, judge
+        self._saves = SaveBuilder(save, settings)
+        self._learning = KeyedStates(KeyState, settings, self._saves, self.counts)
+        self.join = self._learning.join
         self._metrics = None
         if on_metrics or (judge and settings.horizon_us):
-            self._metrics = Metrics(settings, on_metrics, self.totals)
+            # Labels are joined a second time here, to the rows as they were served.
+            self._metrics = KeyedStates(MetricsState, settings, self._saves, Counter())
         if save is not None:
-            self._restore(save)
+            self.advance(save.as_of)  # a runner's save leaves idle keys behind
 
     @property
     def kept_from(self) -> int:
         """Rows before this time have expired."""
-        return kept_at(self.clock, self._earlier, self.settings)
+        return kept_at(self.clock, self._saves.earlier, self.settings)
 
     def add_scores(self, events: Events) -> None:
         """Learn from scored rows, and from the labels that they hold."""
-        if self.join is not None and events.digests is not None:
-            events = self.join.add_events(events, self._learned)
-        self._add(events, score_lessons)
+        self._learning.add_scores(events, self.clock)
 
     def add_held(self, events: Events) -> None:
-        """Learn from rows that an earlier run served. If they have probabilities, tally them."""
+        """Learn from rows that an earlier run served. If they have probabilities, report them."""
         self.add_scores(events.replace(probabilities=None))
         if events.probabilities is not None:
             self.tally(events)
 
     def add_labels(self, labels: Events) -> None:
         """Take rows of the separate label stream."""
-        if self.join is None:
-            self._add(labels, label_lessons)
-        else:
-            self.join.add_labels(labels)
+        self._learning.add_labels(labels, self.clock)
         if self._metrics is not None:
-            self._metrics.add_labels(labels)
+            self._metrics.add_labels(labels, self.clock)
 
     def take_undated(self) -> list[Events]:
         """Remove the labels that wait for a score to give them a time."""
-        if self._metrics is not None:
-            self._metrics.take_undated()
+        if self._metrics is not None and self._metrics.join is not None:
+            self._metrics.join.take_undated()
         return self.join.take_undated() if self.join else []
 
     def advance(self, clock: int) -> None:
         """Declare that nothing earlier than `clock` is still expected."""
         self.clock = max(self.clock, clock)
-        self._close_before(self.clock // self.settings.window_us)
+        self._close_before(self._window)
 
     def finish_metrics(self) -> None:
         """Report the open window, and nothing after it. A save taken next will not repeat it."""
-        if self._metrics is not None:
-            self._metrics.advance(self.clock // self.settings.window_us, finish=True)
+        self._report(self._window, finish=True)
 
     def finish(self, goes_on: bool = False) -> None:
         """Close the last window, at the end of input. Take any save before this.
 
         If it `goes_on` to serve rows past the end, what it learns for them is not given out.
         """
-        last = rules.last_model_window(self.settings, self.clock // self.settings.window_us)
-        self._metrics = None
+        last, self._metrics = rules.last_model_window(self.settings, self._window), None
         self._close_before(last, fit=goes_on or self._on_model is not None)
         if self.join is not None:
             self.counts["labels_waiting"] += self.join.pending_labels
-        self._on_model, self._learned = None, Counter()
+        self._on_model, self._learning.counts = None, Counter()
 
     def serve(
         self, events: Events, look_ahead: bool = False, more: Events | None = None
@@ -122,20 +109,19 @@ class Engine:
         oldest = self.kept_from // size
         extra = {key: rows for key, _, rows in by_key(more)} if look_ahead and more else {}
         for key, rows, of_key in by_key(events):
-            models = self._models.get(key)
+            state = self._learning.states.get(key) or KeyState(self.settings, key)
             if look_ahead:
-                models = self._look_ahead(key, of_key.counted(), extra.get(key)) or models
+                state = self._look_ahead(state, of_key.counted(), extra.get(key))
             for window, inner, part in by_window(of_key, size):
-                if window >= oldest:
-                    model = models.at(window) if models else None
-                    served.fill(within(rows, inner), model, part, self.settings)
+                model = state.models.choose(window, oldest)
+                model.serve(served, within(rows, inner), part, self.settings)
         self.tally(events.replace(probabilities=served.probabilities))
         return served
 
     def tally(self, served: Events) -> None:
         """Add rows to the metrics, with the probabilities that they were given."""
         if self._metrics is not None:
-            self._metrics.add_served(served)
+            self._metrics.add_scores(served, self.clock)
 
     def count(self, events: Events, served: Predictions) -> None:
         """Add served rows to `counts` and `totals`: apart from `serve`, to take many at once."""
@@ -144,90 +130,53 @@ class Engine:
             events = events.replace(probabilities=served.probabilities)
             self.totals.add(before_sampling(events, self.settings))
 
-    def save(self, final: bool = False, **more: Any) -> Save:
-        """A `final` save is followed by `finish`. `more` are fields of `Save`."""
-        closing = self.clock // self.settings.window_us if final else None
-        if closing is not None:  # or both `finish` and the next run would count these
-            self._release_labels(rules.last_model_window(self.settings, closing))
-        keys = [
-            (
-                key,
-                timeline.to_bytes(closing),
-                [(at, model.to_bytes()) for at, model in self._models[key]],
-            )
-            for key, timeline in self._timelines.items()
-        ]
-        return Save.after(
-            self._earlier,
-            self.settings,
-            self.clock,
-            keys=keys,
-            join=self.join.to_bytes() if self.join else None,
-            metrics=self._metrics.to_fields() if self._metrics else None,
-            **more,
-        )
+    def save(self, final: bool = False, **fields: Any) -> Save:
+        """A `final` save is followed by `finish`. `fields` are those of `Save`."""
+        learning, closing = self._learning, self._window if final else None
+        if final and self.join:  # or both `finish` and the next run would count these labels
+            until = rules.start(self.settings, rules.last_model_window(self.settings, self._window))
+            learning.add_labelled(self.join.release(until, learning.counts), self.clock)
+        snapshots = [state.snapshot(closing) for state in learning.states.values()]
+        snapshots += learning.join_snapshots()
+        if self._metrics is not None:
+            snapshots += [state.snapshot() for state in self._metrics.states.values()]
+            snapshots += self._metrics.join_snapshots()
+        return self._saves.build(self.clock, snapshots, self._metrics is not None, **fields)
 
-    def _restore(self, save: Save) -> None:
-        for key, timeline, models in save.keys:
-            self._timelines[key] = KeyState.from_bytes(timeline, self.settings)
-            self._models[key] = History((at, Model.from_bytes(data)) for at, data in models)
-            self._alarms.add(key, self._timelines[key].agenda.first)
-        if save.join:
-            self.join = Join.from_bytes(save.join, self.settings)
-        if self._metrics is not None and save.metrics:
-            self._metrics.restore(save.metrics)
-        self.advance(save.as_of)  # in format 1, a runner left the keys that had no rows behind
-
-    def _add(self, events: Events, lessons: Callable[..., Iterable[Update[Summary]]]) -> None:
-        for key, _, rows in by_key(events):
-            if key not in self._timelines:
-                rules.check_keys(len(self._timelines) + 1, self.settings)
-                self._timelines[key], self._models[key] = KeyState(self.settings, key), History()
-            timeline = self._timelines[key]
-            timeline.now = max(timeline.now, self._window)
-            taught = lessons(rows, self.settings, summarise, self._learned)
-            timeline.add(taught, self.clock, self._learned)
-            self._alarms.add(key, timeline.agenda.first)
+    @property
+    def _window(self) -> int:
+        return self.clock // self.settings.window_us
 
     def _close_before(self, window: int, fit: bool = True) -> None:
-        if window <= self._window:
+        if window <= self._learning.window:
             return
-        self._release_labels(window)
-        if self.join is not None:
-            self.join.expire(rules.start(self.settings, window), self._learned)
-        self._window = window
-        for key in self._alarms.pop_before(window):
-            timeline, models = self._timelines[key], self._models[key]
-            for change in timeline.advance(window, self._learned, fit):
+        for state in self._learning.close_before(window, self.clock):
+            for change in state.advance(window, self.clock, self._learning.counts, fit):
                 if self._metrics is not None:
-                    self._metrics.keeper(key).note(change)
-                if change.model is not None:
-                    models.add(change.window, change.model)
-                    models.expire(self.settings, self.clock)
-                    if self._on_model:
-                        self._on_model(change.model)
-            self._alarms.add(key, timeline.agenda.first)
-        if self._metrics is not None:
-            self._metrics.advance(window)
+                    self._metrics[state.key].add_change(change)
+                if self._on_model and change.model and (model := change.model.decoded):
+                    self._on_model(model)
+        self._report(window)
 
-    def _release_labels(self, window: int) -> None:
-        """Pass on the joined labels that are known before this window."""
-        until = rules.start(self.settings, window)
-        if self.join and (joined := self.join.release(until, self._learned)) is not None:
-            self._add(joined, label_lessons)
+    def _report(self, window: int, finish: bool = False) -> None:
+        if self._metrics is None:
+            return
+        for state in self._metrics.close_before(window, self.clock, finish):
+            for row, totals in state.advance(window, finish):
+                if self.settings.horizon_us:
+                    self.totals.merge(totals)
+                if self._on_metrics:
+                    self._on_metrics(row)
 
-    def _look_ahead(self, key: str, events: Events, more: Events | None) -> History[Model] | None:
-        """The key's models up to the last of these events, if there would be new ones."""
-        window = int(events.time.max(initial=self.clock)) // self.settings.window_us
-        timeline = self._timelines.get(key) or KeyState(self.settings, key)
-        first = timeline.agenda.first
-        if window <= self._window or (more is None and (first is None or first >= window)):
-            return None
-        ahead, counts = KeyState.from_bytes(timeline.to_bytes(), self.settings), Counter[str]()
+    def _look_ahead(self, state: KeyState, events: Events, more: Events | None) -> KeyState:
+        """A copy of the state at the last of these events, if it would have new models."""
+        settings, first = self.settings, state.pending.first
+        window = int(events.time.max(initial=self.clock)) // settings.window_us
+        if window <= self._learning.window or (more is None and (first is None or first >= window)):
+            return state
+        ahead, counts = KeyState.from_bytes(state.to_bytes(), settings), Counter[str]()
+        ahead.models = ModelHistory(state.models)
         if more is not None:
-            ahead.add(score_lessons(more, self.settings, summarise, counts), self.clock, counts)
-        models = History(self._models.get(key, ()))
-        for change in ahead.advance(window, counts):
-            if change.model is not None:
-                models.add(change.window, change.model)
-        return models
+            ahead.add(ahead.score_updates(more, settings, counts), self.clock, counts)
+        list(ahead.advance(window, self.clock, counts))
+        return ahead

@@ -8,6 +8,7 @@ from typing import Self
 from fdstream.parse.events import Events
 from fdstream.settings import Settings
 from fdstream.streaming import rules, wrong_times
+from fdstream.streaming.save import Save
 from fdstream.streaming.time_histogram import TimeHistogram
 from fdstream.streaming.updates import E, Kind, Update
 
@@ -26,10 +27,14 @@ class Extent:
     """As in `Save`."""
 
     @classmethod
-    def of(
-        cls, times: TimeHistogram, settings: Settings, clock: int, held: Events | None, saves: bool
+    def after(
+        cls, earlier: Save | None, times: TimeHistogram, settings: Settings, saves: bool
     ) -> Self:
-        """`clock` and `held` are the earlier save's, and `saves` is whether this run makes one."""
+        """Of a run that begins from the `earlier` save. `saves` is whether it makes one."""
+        clock, held = rules.NEVER, None
+        if earlier is not None:
+            earlier.check_can_serve(times, settings)
+            clock, held = earlier.as_of, earlier.held_events
         if not times.total:
             return cls(as_of=clock, held=held)
         first = rules.NEVER
@@ -38,8 +43,8 @@ class Extent:
         began = new.bulk_start() if (new := times.after(clock)).total else None
         before = len(held or ())
         if held is not None:
-            earlier = times.rows_to(held.time - wrong_times.TOLERANCE) - times.rows_to(clock)
-            held = held[earlier <= times.few]
+            preceding = times.rows_to(held.time - wrong_times.TOLERANCE) - times.rows_to(clock)
+            held = held[preceding <= times.few]
             latest = int(held.time.max(initial=rules.NEVER))
             if len(held) and times.total - times.rows_to(latest) > times.few:
                 clock = max(clock, latest)
@@ -69,18 +74,18 @@ class Extent:
         later = events.time >= rules.start(settings, self.last(settings) + 1)
         return (events[~later] or None, events[later]) if later.any() else (events, None)
 
-    def split_lessons(
-        self, lessons: Iterable[Update[E]], settings: Settings
+    def split_updates(
+        self, updates: Iterable[Update[E]], settings: Settings
     ) -> tuple[list[Update[E]], list[Update[E]]]:
-        """`mark_early` and `split`, for scores that are already reduced to lessons."""
+        """`mark_early` and `split`, for scores that are already reduced to updates."""
         within, later = [], []
         labels_are_apart = settings.separate_labels and not settings.id
-        for lesson in lessons:
-            is_apart = labels_are_apart and lesson.kind not in (Kind.SCORED, Kind.SILENCE)
-            if is_apart or self.first <= lesson.cohort <= self.last(settings):
-                within.append(lesson)
-            elif lesson.cohort >= self.first:
-                later.append(lesson)
+        for update in updates:
+            is_apart = labels_are_apart and update.kind not in (Kind.SCORED, Kind.SILENCE)
+            if is_apart or self.first <= update.cohort <= self.last(settings):
+                within.append(update)
+            elif update.cohort >= self.first:
+                later.append(update)
         return within, later
 
     def mark_early(self, events: Events, settings: Settings) -> Events:

@@ -8,8 +8,8 @@ from typing import Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fdstream._base import codec
 from fdstream._base.arrays import Flags, Ints
+from fdstream._base.codec import Fields, Format
 from fdstream.parse.events import Events
 from fdstream.settings import Settings
 from fdstream.streaming import rules, undated, wrong_times
@@ -23,6 +23,17 @@ _MOST_IDS_FOR_LATE_FILES = 4_000_000
 # What an event has had: no label; a 0 that says no more than silence does; or its label.
 _NONE, _PROVISIONAL, _FINAL = range(3)
 _States = NDArray[np.uint8]
+
+
+def _from_version_1(fields: Fields) -> Fields:
+    """It flagged the events that had their label."""
+    runs = [[events, flags * np.uint8(_FINAL), latest] for events, flags, latest in fields["runs"]]
+    return fields | {"runs": runs, "since": rules.NEVER}
+
+
+_FORMAT = Format(
+    "join", "runs", "labels", "since", defaults={"undated": ()}, migrations=[_from_version_1]
+)
 
 
 @dataclass(frozen=True)
@@ -145,6 +156,18 @@ class Join:
         most = min(waiting, self.pending_events)
         return most >= FEW and MANY * self._labelled_events < most
 
+    def advance(
+        self, clock: int, counts: Counter[str], until: int | None = None, buckets: int = 1
+    ) -> Events | None:
+        """`release` up to the clock, or else `until` a later time, and then expire.
+
+        It may be one of several `buckets`, which share the limits.
+        """
+        joined = self.release(clock if until is None else until, counts)
+        if clock != rules.NEVER:
+            self._expire(clock, counts, buckets)
+        return joined
+
     def release(self, until: int, counts: Counter[str]) -> Events | None:
         """The events, with their labels, for which both are earlier than `until`."""
         if self._undated:
@@ -167,8 +190,8 @@ class Join:
         self._labels = [labels[waiting]] if waiting.any() else []
         return Events.joined(joined) if joined else None
 
-    def expire(self, clock: int, counts: Counter[str], buckets: int = 1) -> None:
-        """Forget what even a late row could no longer match. It may be one of several `buckets`."""
+    def _expire(self, clock: int, counts: Counter[str], buckets: int) -> None:
+        """Forget what even a late row could no longer match."""
         most_ids, most = _MOST_IDS_FOR_LATE_FILES // buckets, undated.MOST_WAITING // buckets
         lateness = self._lateness if self.pending_events <= most_ids else self._usual_lateness
         oldest = self.since = max(self.since, clock - self._horizon - lateness)
@@ -240,22 +263,20 @@ class Join:
         self.since = max(self.since, other.since)
 
     def to_bytes(self) -> bytes:
-        runs = [[run.events.to_fields(), run.taken, run.latest] for run in self._runs]
-        labels = [part.to_fields() for part in self._labels]
-        waiting = [part.to_fields() for part in self._undated]
-        return codec.pack("join", runs=runs, labels=labels, since=self.since, undated=waiting)
+        return _FORMAT.pack(
+            runs=[[run.events.to_fields(), run.taken, run.latest] for run in self._runs],
+            labels=[part.to_fields() for part in self._labels],
+            since=self.since,
+            undated=[part.to_fields() for part in self._undated],
+        )
 
     @classmethod
     def from_bytes(cls, data: bytes, settings: Settings) -> Self:
-        fields, join = codec.unpack("join", data), cls(settings)
-        join.since = fields.get("since", rules.NEVER)
-        for events, taken, latest in fields["runs"]:
-            states = (
-                taken * np.uint8(_FINAL) if taken.dtype == bool else taken
-            )  # format 1 has flags
-            join._runs.append(_Run(Events.from_fields(events), states, latest))
+        fields, join = _FORMAT.unpack(data), cls(settings)
+        join.since = fields["since"]
+        join._runs = [_Run(Events.from_fields(events), *rest) for events, *rest in fields["runs"]]
         join._labels = [Events.from_fields(part) for part in fields["labels"]]
-        join._undated = [Events.from_fields(part) for part in fields.get("undated", ())]
+        join._undated = [Events.from_fields(part) for part in fields["undated"]]
         return join
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from fdstream._base.arrays import Floats
+from fdstream._base.codec import Fields, Record
 
 # A working feed stays silent through this many expected labels once in three million times.
 _EXPECTED_LABELS = 15
@@ -21,6 +22,11 @@ _ROUTINE_SHARE = 0.1
 _REMEMBERED_SILENCES = 32
 # Lags, in windows, are counted in bins that widen by a fifth each.
 _LAG_EDGES = np.unique(np.floor(1.2 ** np.arange(120))) - 1
+
+_RECORD = Record(
+    *("horizon", "events", "labels", "lags", "quiet", "quiet_events", "silences", "outages"),
+    *("delivered", "delivered_labels"),
+)
 
 
 class Span(NamedTuple):
@@ -123,11 +129,11 @@ class LabelFeed:
             return False
         return sum(past.length for past in like) >= _ROUTINE_SHARE * (silence.end - like[0].start)
 
-    def to_fields(self) -> dict[str, Any]:
-        return vars(self)
+    def to_fields(self) -> Fields:
+        return _RECORD.of(self)
 
     @classmethod
-    def from_fields(cls, fields: dict[str, Any]) -> Self:
+    def from_fields(cls, fields: Fields) -> Self:
         spans = {name: [Span(*span) for span in fields[name]] for name in ("silences", "outages")}
-        single = {name: Span(*fields[name]) for name in ("quiet", "delivered") if fields.get(name)}
-        return cls(**{**fields, **spans, **single})
+        single = {name: Span(*fields[name]) for name in ("quiet", "delivered") if fields[name]}
+        return cls(**_RECORD.arguments(fields | spans | single))

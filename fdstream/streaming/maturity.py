@@ -1,9 +1,9 @@
 """When a cohort's silence is taken as negative: at its horizon, or later if labels come late."""
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from dataclasses import dataclass, field
 
+from fdstream._base.codec import Fields, Record
 from fdstream.settings import Settings
 from fdstream.streaming import rules
 from fdstream.streaming.pending_updates import PendingUpdates
@@ -15,10 +15,12 @@ EXPIRED = {
     Kind.CONFIRMED: "labels_expired",
     Kind.SILENCE: "silences_expired",
 }
-"""The counter for each kind of lesson that comes too late to be learned."""
+"""The counter for each kind of update that comes too late to be learned."""
 
 # Cohorts wait longer once this share of their labels, and this many, would otherwise miss them.
 _MISSED_SHARE, _MISSED_LABELS = 0.05, 10
+
+_RECORD = Record("grace", "matured", "window", "labels", "overdue")
 
 
 @dataclass
@@ -43,38 +45,42 @@ class Maturity:
     overdue: dict[int, float] = field(default_factory=dict)
     """The same of those that came past their horizon, by how far."""
 
-    def admits(self, lesson: Update[E], now: int) -> bool:
-        """Whether a lesson that comes in this window can still matter."""
-        overdue = now - self.horizon - lesson.cohort
-        is_pending = lesson.cohort > self._matured_before(now)
-        if is_pending and overdue > 0 and lesson.kind == Kind.CONFIRMED:
-            self._note_overdue(overdue, lesson.rows)
+    def admits(self, update: Update[E], now: int) -> bool:
+        """Whether an update that comes in this window can still matter."""
+        overdue = now - self.horizon - update.cohort
+        is_pending = update.cohort > self._matured_before(now)
+        if is_pending and overdue > 0 and update.kind == Kind.CONFIRMED:
+            self._note_overdue(overdue, update.rows)
         return is_pending or overdue <= self.lateness
 
     def due(
-        self, window: int, lessons: list[Update[E]], agenda: PendingUpdates[E], counts: Counter[str]
+        self,
+        window: int,
+        updates: list[Update[E]],
+        pending: PendingUpdates[E],
+        counts: Counter[str],
     ) -> list[Update[E]]:
-        """The lessons of this window that can be learned. Cohorts that must wait go in the next."""
+        """The updates of this window that can be learned. Cohorts that must wait go in the next."""
         self._move_to(window)
-        silent = {lesson.cohort for lesson in lessons if lesson.kind == Kind.SILENCE}
+        silent = {update.cohort for update in updates if update.kind == Kind.SILENCE}
         kept = []
-        for lesson in lessons:
-            is_late = lesson.kind in MATURING and lesson.cohort <= self.matured
-            # Scores without their labels, or labels without their scores, teach a wrong rate.
-            if not is_late or (lesson.cohort in silent and self.labels_wait):
-                kept.append(lesson)
+        for update in updates:
+            is_late = update.kind in MATURING and update.cohort <= self.matured
+            # Scores without their labels, or labels without their scores, give a wrong rate.
+            if not is_late or (update.cohort in silent and self.labels_wait):
+                kept.append(update)
                 continue
-            counts[EXPIRED[lesson.kind]] += lesson.rows
-            if lesson.cohort not in silent:
-                self.labels += lesson.rows
-                self._note_overdue(window - self.horizon - lesson.cohort, lesson.rows)
+            counts[EXPIRED[update.kind]] += update.rows
+            if update.cohort not in silent:
+                self.labels += update.rows
+                self._note_overdue(window - self.horizon - update.cohort, update.rows)
         self.grace, due = self._wait_needed(), []
-        for lesson in kept:
-            if lesson.kind in MATURING and lesson.cohort > self._matured_before(window + 1):
-                agenda.add(lesson._replace(window=window + 1))
+        for update in kept:
+            if update.kind in MATURING and update.cohort > self._matured_before(window + 1):
+                pending.add(update._replace(window=window + 1))
             else:
-                self.labels += lesson.rows * (lesson.kind == Kind.CONFIRMED)
-                due.append(lesson)
+                self.labels += update.rows * (update.kind == Kind.CONFIRMED)
+                due.append(update)
         return due
 
     def _note_overdue(self, windows: int, labels: int) -> None:
@@ -98,19 +104,12 @@ class Maturity:
                 return overdue
         return 0
 
-    def to_fields(self) -> dict[str, Any]:
-        return {
-            "grace": self.grace,
-            "matured": self.matured,
-            "window": self.window,
-            "labels": self.labels,
-            "overdue": sorted(self.overdue.items()),
-        }
+    def to_fields(self) -> Fields:
+        return _RECORD.of(self) | {"overdue": sorted(self.overdue.items())}
 
-    def restored(self, fields: dict[str, Any] | None) -> Self:
-        if not fields:
-            return self
-        return replace(replace(self, **fields), overdue=dict(fields["overdue"]))
+    def restore(self, fields: Fields | None) -> None:
+        if fields:
+            _RECORD.restore(self, fields | {"overdue": dict(fields["overdue"])})
 
 
 def maturity_of(settings: Settings, extra_windows: int = 0) -> Maturity:

@@ -1,25 +1,38 @@
-"""One key's metrics: tallies go in in any order, and a row comes out as each window closes."""
+"""One key's metrics: updates go in in any order, and a row comes out as each window closes."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fdstream._base import codec
-from fdstream.model import Model
+from fdstream._base.codec import Format
 from fdstream.monitor import MetricsAccumulator, Monitor, Totals
 from fdstream.monitor.totals import undo_sampling
 from fdstream.parse.events import Events
 from fdstream.settings import Settings
-from fdstream.streaming import rules
 from fdstream.streaming.groups import by_window
-from fdstream.streaming.history import History
+from fdstream.streaming.history import COLD, History, ModelHistory
 from fdstream.streaming.key_state import Change
 from fdstream.streaming.maturity import MATURING, maturity_of
 from fdstream.streaming.pending_updates import PendingUpdates
-from fdstream.streaming.updates import Kind, Update, label_lessons, score_lessons, with_confirmed
+from fdstream.streaming.updates import Kind, Update, label_updates, score_updates, with_confirmed
+from fdstream.streaming.windowed_state import METRICS, Snapshot, WindowedState
+
+_FORMAT = Format(
+    "scorekeeper",
+    *("key", "now", "agenda", "models", "feed_dead", "monitor", "maturity"),
+    "labels_say_what_was_served",
+    migrations=[lambda fields: fields | {"maturity": None}],
+)
+
+_Update = Update[MetricsAccumulator]
+
+
+class WindowMetrics(NamedTuple):
+    row: dict[str, Any]
+    totals: Totals
 
 
 def before_sampling(events: Events, settings: Settings) -> Events:
@@ -31,115 +44,117 @@ def before_sampling(events: Events, settings: Settings) -> Events:
     return events.replace(labels=labels, weights=np.where(np.isnan(labels), weights, grown))
 
 
-def score_tallies(served: Events, settings: Settings) -> Iterator[Update[MetricsAccumulator]]:
-    """Without a horizon a label counts in its score's window; with one, where it is learned."""
-    served = served.teaching()
-    own = served.replace(labels=None) if settings.horizon_us else before_sampling(served, settings)
-    for window, _, part in by_window(own, settings.window_us):
-        yield Update(window, Kind.SCORED, window, len(part), MetricsAccumulator.of(part))
-    if settings.horizon_us:
-        yield from score_lessons(served, settings, partial(_tally, settings), Counter())
-
-
-def label_tallies(labelled: Events, settings: Settings) -> Iterator[Update[MetricsAccumulator]]:
-    return label_lessons(labelled, settings, partial(_tally, settings), Counter())
-
-
-def _tally(settings: Settings, events: Events) -> MetricsAccumulator:
+def _accumulate(settings: Settings, events: Events) -> MetricsAccumulator:
     # A silent cohort's weights are corrected later, once it is known which rows are negative.
     corrected = events if settings.silence == "negative" else before_sampling(events, settings)
     return MetricsAccumulator.of(corrected, scored=False)
 
 
-class MetricsState:
+class MetricsState(WindowedState[MetricsAccumulator]):
+    """It takes rows with the probabilities that they were served, and the key's changes."""
+
+    KIND, JOIN_KIND = METRICS, "metrics join"
+
     def __init__(self, settings: Settings, key: str) -> None:
-        self.settings, self.key = settings, key
-        self.now = rules.NEVER
-        """The windows before this one are reported."""
-        self.agenda: PendingUpdates[MetricsAccumulator] = PendingUpdates()
-        self._models: History[Model] = History()
+        super().__init__(settings, key)
+        self._models = ModelHistory()
         self._feed_dead: History[bool] = History()
         self._monitor = Monitor(settings)
         # A cohort has surely matured only once the next window has begun.
         self._maturity = maturity_of(settings, extra_windows=1)
         self._labels_say_what_was_served = False
 
-    def add(self, lessons: Iterable[Update[MetricsAccumulator]]) -> None:
-        """Rows that come after their window was reported count in the next."""
-        for lesson in lessons:
-            matures = lesson.kind in MATURING
-            if lesson.evidence is None or (matures and not self._maturity.admits(lesson, self.now)):
-                continue
-            self.agenda.add(lesson._replace(window=max(lesson.window + matures, self.now)))
+    @staticmethod
+    def evidence() -> type[MetricsAccumulator]:
+        return MetricsAccumulator
 
-    def note(self, change: Change) -> None:
+    @staticmethod
+    def score_updates(scores: Events, settings: Settings, _: Counter[str]) -> Iterator[_Update]:
+        """A label counts in its score's window; or with a horizon, in the one that learns it."""
+        scores, has_horizon = scores.teaching(), bool(settings.horizon_us)
+        own = scores.replace(labels=None) if has_horizon else before_sampling(scores, settings)
+        for window, _rows, part in by_window(own, settings.window_us):
+            yield Update(window, Kind.SCORED, window, len(part), MetricsAccumulator.of(part))
+        if has_horizon:
+            yield from score_updates(scores, settings, partial(_accumulate, settings), Counter())
+
+    @staticmethod
+    def label_updates(labelled: Events, settings: Settings, _: Counter[str]) -> Iterator[_Update]:
+        return label_updates(labelled, settings, partial(_accumulate, settings), Counter())
+
+    @staticmethod
+    def to_join(scores: Events) -> Events:
+        return scores.replace(segments=None)
+
+    def add(self, updates: Iterable[_Update], clock: int, counts: Counter[str]) -> None:
+        """Rows that come after their window was reported count in the next, however late."""
+        for update in updates:
+            matures = update.kind in MATURING
+            if update.evidence is None or (matures and not self._maturity.admits(update, self.now)):
+                continue
+            self.pending.add(update._replace(window=max(update.window + matures, self.now)))
+
+    def add_change(self, change: Change) -> None:
         if change.model is not None:
             self._models.add(change.window, change.model)
         self._feed_dead.add(change.window, change.feed_dead)
 
-    def advance(self, window: int) -> Iterator[tuple[dict[str, Any], MetricsAccumulator]]:
-        """The row of metrics for each window before this one, with the tally behind it."""
-        yield from self._report_before(window)
-        self._move_to(window)
+    def advance(self, window: int, finish: bool = False) -> Iterator[WindowMetrics]:
+        """Report the windows before this one. To `finish` a run, report this one too.
 
-    def finish(self, last: int) -> Iterator[tuple[dict[str, Any], MetricsAccumulator]]:
-        """At the end of a run, report its last window too. A later run may add a row for it."""
-        yield from self._report_before(last + 1)
-        self._move_to(last)
-
-    def _report_before(self, window: int) -> Iterator[tuple[dict[str, Any], MetricsAccumulator]]:
+        A later run may add a second row for that window.
+        """
         key = self.key if self.settings.key else None
-        for closed, lessons in self.agenda.pop_before(window):
+        for closed, updates in self.pending.pop_before(window + finish):
             if self.settings.silence == "negative":
-                lessons = self._maturity.due(closed, lessons, self.agenda, Counter())
-            if tallies := list(self._tallies(lessons)):
-                tally, dead = MetricsAccumulator.merged(tallies), bool(self._feed_dead.at(closed))
-                yield self._monitor.row(key, closed, tally, self._models.at(closed), dead), tally
-
-    def _move_to(self, window: int) -> None:
+                updates = self._maturity.due(closed, updates, self.pending, Counter())
+            if parts := list(self._accumulators(updates)):
+                whole, model = MetricsAccumulator.merged(parts), self._models.at(closed) or COLD
+                is_dead = bool(self._feed_dead.at(closed))
+                row = self._monitor.row(key, closed, whole, model.decoded, is_dead)
+                yield WindowMetrics(row, whole.totals)
         self.now = max(self.now, window)
         self._models.forget_before(self.now)
         self._feed_dead.forget_before(self.now)
 
-    def _tallies(self, lessons: list[Update[MetricsAccumulator]]) -> Iterator[MetricsAccumulator]:
-        for lesson, tally, labelled in with_confirmed(lessons):
-            if lesson.kind != Kind.SILENCE:
-                yield tally
+    def _accumulators(self, updates: list[_Update]) -> Iterator[MetricsAccumulator]:
+        for update, part, labelled in with_confirmed(updates):
+            if update.kind != Kind.SILENCE:
+                yield part
                 continue
             if labelled is not None:
-                self._labels_say_what_was_served = _judges(labelled.totals)
+                self._labels_say_what_was_served = labelled.totals.rows > 0
             # Otherwise the positives would be missing from the losses, and they would look fine.
-            if self._labels_say_what_was_served or not _judges(tally.totals):
-                yield tally.relabel(
-                    labelled or MetricsAccumulator(), self.settings.negative_sample_rate
-                )
+            if self._labels_say_what_was_served or not part.totals.rows:
+                rate = self.settings.negative_sample_rate
+                yield part.relabel(labelled or MetricsAccumulator(), rate)
 
-    def to_bytes(self) -> bytes:
-        return codec.pack(
-            "scorekeeper",
+    def snapshot(self) -> Snapshot:
+        data = _FORMAT.pack(
             key=self.key,
             now=self.now,
-            agenda=self.agenda.to_fields(),
-            models=[(window, model.to_bytes()) for window, model in self._models],
+            agenda=self.pending.to_fields(),
+            models=self._models.to_fields(),
             feed_dead=list(self._feed_dead),
             monitor=self._monitor.to_bytes(),
             maturity=self._maturity.to_fields(),
             labels_say_what_was_served=self._labels_say_what_was_served,
         )
+        return Snapshot(self.KIND, self.key, data)
 
     @classmethod
-    def from_bytes(cls, data: bytes, settings: Settings) -> Self:
-        fields = codec.unpack("scorekeeper", data)
-        keeper = cls(settings, fields["key"])
-        keeper.now = fields["now"]
-        keeper.agenda = PendingUpdates.from_fields(fields["agenda"], MetricsAccumulator)
-        keeper._models = History((first, Model.from_bytes(raw)) for first, raw in fields["models"])
-        keeper._feed_dead = History(fields["feed_dead"])
-        keeper._monitor = Monitor.from_bytes(fields["monitor"], settings)
-        keeper._maturity = keeper._maturity.restored(fields.get("maturity"))
-        keeper._labels_say_what_was_served = fields["labels_say_what_was_served"]
-        return keeper
+    def restore(cls, snapshot: Snapshot, settings: Settings) -> Self:
+        fields, state = _FORMAT.unpack(snapshot.data), cls(settings, snapshot.name)
+        state.now = fields["now"]
+        state.pending = PendingUpdates.from_fields(fields["agenda"], MetricsAccumulator)
+        state._models = ModelHistory.from_fields(fields["models"])
+        state._feed_dead = History(fields["feed_dead"])
+        state._monitor = Monitor.from_bytes(fields["monitor"], settings)
+        state._maturity.restore(fields["maturity"])
+        state._labels_say_what_was_served = fields["labels_say_what_was_served"]
+        return state
 
-
-def _judges(totals: Totals) -> bool:
-    return totals.rows > 0
+    @classmethod
+    def snapshot_of(cls, data: bytes) -> Snapshot:
+        """From a snapshot's data alone, as a save holds it."""
+        return Snapshot(cls.KIND, _FORMAT.unpack(data)["key"], data)

@@ -72,13 +72,13 @@ def _with_since(data: bytes | None, settings: Settings, kept_from: int) -> bytes
 
 def _true_clock(save: Save, settings: Settings, input_start: int | None) -> int | None:
     """Where the clock should be, if the save's last rows look like outliers."""
-    if not (warm := [(timeline, models) for _, timeline, models in save.keys if models]):
+    if not (warm := [(state, models) for _, state, models in save.keys if models]):
         is_ahead = input_start is not None and wrong_times.is_implausible(save.as_of, input_start)
         return input_start if is_ahead else None
     data, models = max(warm, key=lambda key: Model.from_bytes(key[1][-1][1]).rows)
-    timeline = KeyState.from_bytes(data, settings)
+    state = KeyState.from_bytes(data, settings)
     oldest, newest = (Model.from_bytes(models[at][1]) for at in (0, -1))
-    recent = newest.rows - oldest.rows + timeline.pending_rows
+    recent = newest.rows - oldest.rows + state.pending_rows
     if recent > wrong_times.most_outliers(oldest.rows + recent):
         return None
     wait = (settings.horizon_us or settings.delay_us) + settings.window_us
@@ -90,7 +90,7 @@ def _true_clock(save: Save, settings: Settings, input_start: int | None) -> int 
     if input_start >= bulk_end:
         return input_start
     # The rows were spread over many windows, so only how thin those are gives them away.
-    is_thin = recent <= _THIN * len(models) * (timeline.usual_rows or 0)
+    is_thin = recent <= _THIN * len(models) * (state.usual_rows or 0)
     is_far = wrong_times.is_implausible(save.as_of, input_start)
     return input_start if is_far and (is_thin or wrong_times.is_future(save.as_of)) else None
 
@@ -98,9 +98,8 @@ def _true_clock(save: Save, settings: Settings, input_start: int | None) -> int 
 def _rewound(save: Save, settings: Settings, clock: int) -> Save:
     window, keys = clock // settings.window_us, []
     for key, data, _ in save.keys:
-        timeline = KeyState.from_bytes(data, settings)
-        model = timeline.rewind(window)
-        keys.append((key, timeline.to_bytes(), [(window, model.to_bytes())] if model else []))
+        (state := KeyState.from_bytes(data, settings)).rewind(window)
+        keys.append((key, state.to_bytes(), state.models.to_fields()))
     start = rules.start(settings, window)
     live = {
         name: fields if name == "waiting" else fields | {"watermark": start}

@@ -1,36 +1,36 @@
-"""Lessons that wait for their window to close."""
+"""Updates that wait for their window to close."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, Generic
 
 from sortedcontainers import SortedDict
 
-from fdstream.streaming.updates import E, Kind, Update, lesson_from_fields
+from fdstream.streaming.updates import E, Kind, Update, update_from_fields
 
 # Merging in one go is cheaper than one by one, but what waits to be merged must stay bounded.
 _MOST_PIECES = 32
 
 
 class PendingUpdates(Generic[E]):
-    """Holds one merged lesson per window, kind and cohort, whatever the order of arrival."""
+    """Holds one merged update per window, kind and cohort, whatever the order of arrival."""
 
     def __init__(self) -> None:
         self._windows: SortedDict[int, dict[tuple[Kind, int], list[Update[E]]]] = SortedDict()
 
-    def add(self, lesson: Update[E]) -> None:
-        slots = self._windows.setdefault(lesson.window, {})
-        pieces = slots.setdefault((lesson.kind, lesson.cohort), [])
-        pieces.append(lesson)
+    def add(self, update: Update[E]) -> None:
+        slots = self._windows.setdefault(update.window, {})
+        pieces = slots.setdefault((update.kind, update.cohort), [])
+        pieces.append(update)
         if len(pieces) >= _MOST_PIECES:
             pieces[:] = [_merged(pieces)]
 
     @property
     def first(self) -> int | None:
-        """The earliest window that has a lesson."""
+        """The earliest window that has an update."""
         return next(iter(self._windows), None)
 
     def pop_before(self, end: int) -> Iterator[tuple[int, list[Update[E]]]]:
-        """Remove the windows before `end`, giving each with its lessons, in order."""
+        """Remove the windows before `end`, giving each with its updates, in order."""
         while (window := self.first) is not None and window < end:
             yield window, self._pop(window)
 
@@ -45,14 +45,14 @@ class PendingUpdates(Generic[E]):
                 pieces[:] = [_merged(pieces)]
 
     def to_fields(self) -> list[list[Any]]:
-        return [lesson.to_fields() for lesson in self]
+        return [update.to_fields() for update in self]
 
     @classmethod
     def from_fields(cls, fields: Iterable[list[Any]], evidence: type[E]) -> "PendingUpdates[E]":
-        agenda: PendingUpdates[E] = PendingUpdates()
-        for lesson in fields:
-            agenda.add(lesson_from_fields(lesson, evidence))
-        return agenda
+        pending: PendingUpdates[E] = PendingUpdates()
+        for update in fields:
+            pending.add(update_from_fields(update, evidence))
+        return pending
 
     def _pop(self, window: int) -> list[Update[E]]:
         slots = self._windows.pop(window)

@@ -46,12 +46,6 @@ class Predictions:
         return cls(np.full(count, np.nan), np.full(count, EXPIRED, np.int16), np.full(count, NEVER))
 
     @classmethod
-    def by(cls, model: Model | None, events: Events, settings: Settings) -> Self:
-        served = cls.expired(len(events))
-        served.fill(slice(None), model, events, settings)
-        return served
-
-    @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         columns = zip(*(vars(part).values() for part in parts), strict=True)
         return parts[0] if len(parts) == 1 else cls(*map(np.concatenate, columns))

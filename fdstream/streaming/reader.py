@@ -151,7 +151,7 @@ class Reader:
         return parsed
 
     def _as_undated(self, parsed: Read, batch: Batch, live: bool) -> Read:
-        """With the two times that `engine.undated` describes."""
+        """With the two times that `streaming.undated` describes."""
         stated, reasons = np.full(len(batch), rules.NEVER), {}
         settings = self.with_optional_time(lambda name: _has(batch, name)).settings
         if settings.timestamp is not None:

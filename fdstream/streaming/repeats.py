@@ -25,6 +25,7 @@ from fdstream.streaming.fingerprints import (
 from fdstream.streaming.groups import groups
 from fdstream.streaming.reader import Reader
 from fdstream.streaming.save import Save, fingerprints_of
+from fdstream.streaming.source_state import SourceState
 
 _COUNTERS = {SCORES: "rows_already_read", LABELS: "labels_already_read"}
 _TOO_OLD = {SCORES: "rows_too_old", LABELS: "labels_too_old"}
@@ -34,10 +35,15 @@ class Repeats:
     """Call `observe` with rows and then `mark`: best with all of an input first, if it has an end.
 
     Args:
-        resumed: whether the input goes on from a saved position, so that repeats are the exception.
+        position: the saved state of the source, if it goes on from there.
     """
 
-    def __init__(self, save: Save | None, reader: Reader, resumed: bool = False) -> None:
+    def __init__(
+        self, save: Save | None, reader: Reader, position: SourceState | None = None
+    ) -> None:
+        # After a saved position repeats are the exception, but a pipe can be sent anything.
+        resumed = position is not None and position.source != "-"
+        self._rereading = position.rereading if position and not reader.settings.id else None
         self._reader, source = reader, reader.input
         read = fingerprints_of(save, reader.settings)
         has_join = save is not None and save.join is not None and bool(reader.settings.id)
@@ -91,8 +97,14 @@ class Repeats:
             counts[_COUNTERS[stream]] += len(repeated) * (stream == self._reader.input)
         return events.uncount(skipped.get(SCORES), skipped.get(LABELS))
 
-    def take(self, events: Events, counts: Counter[str]) -> Events:
+    def take(self, events: Events, source_times: Ints | None, counts: Counter[str]) -> Events:
         """`observe` and `mark`, for live rows."""
+        if self._rereading is not None and source_times is not None:
+            saved = self._rereading.is_saved(self._reader.arrival(events), source_times)
+            counts[_COUNTERS[self._reader.input]] += int(np.count_nonzero(saved))
+            events = (
+                events.uncount(None, saved) if self._reader.is_labels else events.uncount(saved)
+            )
         if not self._streams and self._since == self._read_to == rules.NEVER:
             return events
         self.observe(events)

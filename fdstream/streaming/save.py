@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from fdstream._base import codec
+from fdstream._base.codec import Fields, Format
 from fdstream._base.durations import to_datetime
 from fdstream._base.errors import InputError
 from fdstream.parse.events import Events
@@ -19,11 +19,25 @@ from fdstream.streaming.time_histogram import MOST_HELD, TimeHistogram
 _MOST_FILES = 10_000
 
 
+def _from_version_1(fields: Fields) -> Fields:
+    """`migration.opened` works out the rest, which needs the settings."""
+    unknown = dict.fromkeys(("earlier_as_of", "began", "kept_from", "fingerprints", "held"))
+    return fields | unknown | {"files": []}
+
+
+_FORMAT = Format(
+    "save",
+    *("shape", "as_of", "earlier_as_of", "began", "kept_from", "ignored", "keys", "join"),
+    *("metrics", "fingerprints", "files", "read_to", "held", "partial", "live"),
+    migrations=[_from_version_1],
+)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Save:
-    shape: dict[str, Any]
+    shape: Fields
     as_of: int
-    """The clock. Labels known later, and ids still waiting for one, are kept unfolded."""
+    """The clock. Labels known later, and ids still waiting for one, are kept pending."""
     earlier_as_of: int | None = None
     """The clock of the save that its run began from."""
     began: int | None = None
@@ -32,10 +46,10 @@ class Save:
     """The time from which it has the models that late rows need. None in format 1."""
     ignored: tuple[int, int] | None
     keys: list[tuple[str, bytes, list[tuple[int, bytes]]]]
-    """Each key, its `KeyState`, and its recent models by first window."""
+    """Each key, its `KeyState.to_bytes`, and its recent models by first window."""
     join: bytes | None
-    metrics: dict[str, Any] | None = None
-    fingerprints: dict[str, Any] | None = None
+    metrics: Fields | None = None
+    fingerprints: Fields | None = None
     files: list[str] = field(default_factory=list)
     """Digests of the latest files that were read whole."""
     read_to: dict[str, int] = field(default_factory=dict)
@@ -43,23 +57,12 @@ class Save:
 
     Only a partial save has one, or one that comes from format 1.
     """
-    held: dict[str, Any] | None = None
+    held: Fields | None = None
     """Scored events past the clock, which are learned only if later input bears out their times."""
     partial: bool = False
     """Taken in the middle of a backfill, whose output did not exist yet."""
-    live: dict[str, Any] = field(default_factory=dict)
+    live: Fields = field(default_factory=dict)
     """A live job's sources and their offsets, and the rows that it had read but not yet served."""
-
-    @classmethod
-    def after(cls, earlier: "Save | None", settings: Settings, as_of: int, **fields: Any) -> Self:
-        """The save of a run that began from `earlier`, and keeps from it what it did not renew."""
-        if earlier is not None:
-            kept = ("fingerprints", "files", "read_to", "live")
-            fields = {name: getattr(earlier, name) for name in kept} | fields
-        since = kept_at(as_of, earlier, settings)
-        shape, ignored = shape_of(settings), settings.ignored_us
-        fields["earlier_as_of"] = earlier.as_of if earlier else rules.NEVER
-        return cls(shape=shape, as_of=as_of, kept_from=since, ignored=ignored, **fields)
 
     def having_read(self, read: Fingerprints, held: Sequence[Events]) -> Self:
         """This save with the fingerprints of all that was read, and the rows past its clock."""
@@ -74,11 +77,11 @@ class Save:
         return replace(self, files=list(dict.fromkeys([*self.files, *digests]))[-_MOST_FILES:])
 
     def to_bytes(self) -> bytes:
-        return codec.pack("save", **vars(self))
+        return _FORMAT.pack_attributes(self)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        return cls(**codec.unpack("save", data))
+        return cls(**_FORMAT.unpack(data))
 
     @property
     def held_events(self) -> Events | None:

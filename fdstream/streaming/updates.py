@@ -1,4 +1,4 @@
-"""From one key's rows to lessons: what they teach, and in which window that becomes known."""
+"""From one key's rows to updates: what they teach, and in which window that becomes known."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -57,42 +57,42 @@ class Update(NamedTuple, Generic[E]):
         return [*self[:4], None if self.evidence is None else self.evidence.to_bytes()]
 
 
-def lesson_from_fields(fields: list[Any], evidence: type[E]) -> Update[E]:
+def update_from_fields(fields: list[Any], evidence: type[E]) -> Update[E]:
     window, kind, cohort, rows, data = fields
     return Update(window, Kind(kind), cohort, rows, data and evidence.from_bytes(data))
 
 
-def with_confirmed(lessons: Sequence[Update[E]]) -> Iterator[tuple[Update[E], E, E | None]]:
-    """One window's lessons, each with its evidence; a silent cohort also with its labelled rows."""
-    confirmed = {each.cohort: each.evidence for each in lessons if each.kind == Kind.CONFIRMED}
-    for lesson in lessons:
-        if lesson.evidence is not None and lesson.kind != Kind.CONFIRMED:
-            labelled = confirmed.get(lesson.cohort) if lesson.kind == Kind.SILENCE else None
-            yield lesson, lesson.evidence, labelled
+def with_confirmed(updates: Sequence[Update[E]]) -> Iterator[tuple[Update[E], E, E | None]]:
+    """One window's updates, each with its evidence; a silent cohort also with its labelled rows."""
+    confirmed = {each.cohort: each.evidence for each in updates if each.kind == Kind.CONFIRMED}
+    for update in updates:
+        if update.evidence is not None and update.kind != Kind.CONFIRMED:
+            labelled = confirmed.get(update.cohort) if update.kind == Kind.SILENCE else None
+            yield update, update.evidence, labelled
 
 
-def score_lessons(
+def score_updates(
     events: Events, settings: Settings, reduce: Callable[[Events], E], counts: Counter[str]
 ) -> Iterator[Update[E]]:
-    """The lessons in scored rows, with the labels that they hold."""
+    """The updates in scored rows, with the labels that they hold."""
     if settings.horizon_us:
-        for cohort, _, part in by_window(_teaching(events.counted()), settings.window_us):
+        for cohort, _, part in by_window(_weighted(events.counted()), settings.window_us):
             yield Update(cohort, Kind.SCORED, cohort, len(part))
             if settings.silence == "negative":
                 silent = reduce(part.replace(labels=np.zeros(len(part))))
                 due = cohort + rules.horizon_windows(settings)
                 yield Update(due, Kind.SILENCE, cohort, len(part), silent)
     if events.labels is not None:
-        yield from label_lessons(events, settings, reduce, counts)
+        yield from label_updates(events, settings, reduce, counts)
 
 
-def label_lessons(
+def label_updates(
     events: Events, settings: Settings, reduce: Callable[[Events], E], counts: Counter[str]
 ) -> Iterator[Update[E]]:
-    """The lessons in labels that have their event's score and time."""
+    """The updates in labels that have their event's score and time."""
     assert events.labels is not None
     unlabelled = np.isnan(events.labels)
-    events = _teaching(events[~unlabelled] if unlabelled.any() else events)
+    events = _weighted(events[~unlabelled] if unlabelled.any() else events)
     if settings.horizon_us:
         overdue = known_at(events, settings) - events.time > settings.horizon_us
         if overdue.any():
@@ -109,6 +109,6 @@ def label_lessons(
                 yield Update(window, Kind.LABELS, cohort, len(part), reduce(part))
 
 
-def _teaching(events: Events) -> Events:
+def _weighted(events: Events) -> Events:
     """Without the rows of weight 0, which are scored and never learned."""
     return events if events.weights is None or events.weights.all() else events[events.weights > 0]

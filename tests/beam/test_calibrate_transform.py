@@ -1,7 +1,5 @@
 """`Calibrate` beyond the conformance suite: kinds of element, lateness, and its state."""
 
-import gc
-import logging
 import typing
 from collections import Counter
 from pathlib import Path
@@ -20,9 +18,9 @@ from runners import BUNDLE_BASED, FN_API, Runner, script_of
 from streams import WINDOW, assert_as_expected, expected, make_rows, shuffled, window_of
 
 import fdstream
-from fdstream.beam import Calibrate, PublishModels, parcels, shelf
+from fdstream.beam import Calibrate, PublishModels, row_batches
 from fdstream.beam.plan import Plan
-from fdstream.beam.route import CELLS, RouteScores
+from fdstream.beam.routing import TO_SHARDS, RouteScores
 from fdstream.settings import Layout, Settings
 from fdstream.streaming.reader import Reader
 
@@ -60,7 +58,7 @@ def outputs(**settings):
 @pytest.mark.parametrize(("options", "largest"), [(FN_API, 170), (BUNDLE_BASED, 50)])
 def test_arrow_batches_stay_batches(options, largest, monkeypatch, tmp_path):
     batch = Runner(options, tmp_path)
-    monkeypatch.setattr(parcels, "_MOST_BYTES", 4000)
+    monkeypatch.setattr(row_batches, "_MOST_BYTES", 4000)
     rows = make_rows(keys=("a", "b"))
     table = pa.Table.from_pylist([*shuffled(rows), {**rows[0], "score": None}])
     table = table.set_column(4, "key", table["key"].cast(pa.string_view()))
@@ -78,21 +76,6 @@ def test_the_options_of_the_in_process_runner_change_nothing(option, tmp_path):
     found = Runner([*FN_API, option], tmp_path).run(script_of(rows), outputs(key="key"))
     once = {row["id"]: row for row in found["scores"]}  # a repeated bundle is also kept twice
     assert_as_expected(list(once.values()), expected(rows, keyed=True))
-
-
-def test_no_row_is_held_after_a_run_or_its_failure(batch, caplog):
-    caplog.set_level(logging.CRITICAL)  # a captured error would keep its pipeline alive
-
-    def held():
-        return sum(map(len, shelf._SHELVES.values()))
-
-    with batch.pipeline() as pipeline:
-        _ = pipeline | beam.Create(make_rows()) | Calibrate(window=WINDOW)
-    assert not held()
-    with pytest.raises(Exception, match="no column 'y'"):
-        batch.run(untimed(make_rows()), outputs(label="y"))
-    gc.collect()
-    assert not held()
 
 
 def test_schema_rows_keep_their_schema(batch):
@@ -236,14 +219,14 @@ def test_the_state_left_after_four_times_the_windows_is_no_larger(live):
 
 def test_one_keys_rows_spread_evenly_over_the_shards():
     settings = Settings(window=WINDOW)
-    route = RouteScores(Plan(settings, Layout(shards=4), True, "Calibrate", None), teaches=True)
+    route = RouteScores(Plan(settings, Layout(shards=4), True, "Calibrate", None), learns=True)
     route.setup()
     route.start_bundle()
     rows, cells = make_rows(400, 1), Counter()
     for bundle in (rows[first : first + 10] for first in range(0, 400, 10)):
         events = Reader.of_scores(settings).read(bundle).events
-        routed = route.process(parcels.Parcel(parcels.DICTS, bundle, events, events.time))
-        cells.update(each.value.value[0] for each in routed if each.tag == CELLS)
+        routed = route.process(row_batches.RowBatch(row_batches.DICTS, bundle, events, events.time))
+        cells.update(each.value.value[0] for each in routed if each.tag == TO_SHARDS)
     assert list(cells.values()) == [10] * 4
 
 

@@ -3,8 +3,8 @@ import pyarrow as pa
 import pytest
 
 from fdstream import InputError
-from fdstream.beam.census import _checked_sum, census_of
-from fdstream.beam.parcels import ARROW, Parcel
+from fdstream.beam.input_stats import _checked_sum, stats_of
+from fdstream.beam.row_batches import ARROW, RowBatch
 from fdstream.monitor.reading import EventReader
 from fdstream.settings import Settings
 from fdstream.streaming.reader import Reader
@@ -15,11 +15,11 @@ def batch(*labels):
     return pa.record_batch({"score": ones, "label": list(labels), "timestamp": ones})
 
 
-def test_the_census_compares_what_separate_workers_read():
+def test_the_input_stats_compare_what_separate_workers_read():
     parts = []
     for rows in (batch(0, 1), batch(-1, 1)):
         reader = Reader.of_scores(Settings())
-        parts.append(census_of(rows, reader.read(rows), reader))
+        parts.append(stats_of(rows, reader.read(rows), reader))
     with pytest.raises(InputError, match="What does -1 mean"):
         _checked_sum((b"", parts), reader, None)
 
@@ -30,8 +30,8 @@ def test_evaluate_and_report_compare_their_batches():
         list(reader.events({"scores", "labels"}))
 
 
-def test_a_parcel_keeps_the_rows_that_were_accepted_after_a_stray_zero():
+def test_a_row_batch_keeps_the_rows_that_were_accepted_after_a_stray_zero():
     reader, rows = Reader.of_scores(Settings()), batch(0, -1)
     reader.read(batch(*[-1] * 500), live=True)
-    parcel = Parcel(ARROW, rows, reader.read(rows, live=True).events, np.zeros(2, np.int64))
-    assert len(Parcel.from_bytes(parcel._to_bytes(), Settings()).events) == 2
+    rows_batch = RowBatch(ARROW, rows, reader.read(rows, live=True).events, np.zeros(2, np.int64))
+    assert len(RowBatch.from_bytes(rows_batch._to_bytes(), Settings()).events) == 2

@@ -13,7 +13,7 @@ from conformance import apart
 from streams import assert_as_expected, expected, make_rows, shuffled
 
 import fdstream
-from fdstream.beam import outbox
+from fdstream.beam import message_combiner
 from fdstream.cli import main
 from fdstream.io.files import Files
 
@@ -176,8 +176,8 @@ class TestOnFnApiRunner(Backfills):
     @pytest.fixture(params=["roomy", "cramped"])
     def runner_flags(self, request, monkeypatch):
         if request.param == "cramped":
-            monkeypatch.setattr(outbox, "_MOST_HELD", 6000)
-            monkeypatch.setattr(outbox, "_MOST_IN_A_NOTE", 500)
+            monkeypatch.setattr(message_combiner, "_MOST_HELD", 6000)
+            monkeypatch.setattr(message_combiner, "_MOST_IN_A_MESSAGE", 500)
         return ["--runner", "FnApiRunner"]
 
 

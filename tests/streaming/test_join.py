@@ -67,7 +67,7 @@ def test_any_batching_and_any_restart_match_brute_force(seed, silence):
                 found.setdefault((id, out.time[at]), []).append(
                     (out.labels[at], out.label_time[at])
                 )
-        join.expire(end, counts)
+        assert join.advance(end, counts) is None
         join = Join.from_bytes(join.to_bytes(), settings)
 
     counted, wanted, repeated = brute_force(events, labels, corrects=silence == "negative")
@@ -83,7 +83,6 @@ def test_pending_ids_expire():
     for time in range(1000):
         join.add_events(events_of([(10 * time + at, time) for at in range(10)]), Counter())
         join.add_labels(labels_of([(10**6 + time, time, 1)]))
-        join.release(time, Counter())
-        join.expire(time, Counter())
+        join.advance(time, Counter())
         most = max(most, join.pending_events + join.pending_labels)
     assert most < 2 * 11 * (HORIZON + 5)

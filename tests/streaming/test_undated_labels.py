@@ -141,8 +141,7 @@ def test_labels_without_scores_wait_within_limits(monkeypatch):
         ones = np.ones(len(ids), np.int64)
         times = {"time": time * ones, "label_time": rules.NEVER * ones}
         join.add_labels(Events(digests=np.array(ids, np.uint64), labels=1.0 * ones, **times))
-        join.release(time, counts)
-        join.expire(time, counts)
+        join.advance(time, counts)
         return Join.from_bytes(join.to_bytes(), settings).pending_labels
 
     assert [waiting_after(range(end), end) for end in (20, 30, 80)] == [20, 30, 50]

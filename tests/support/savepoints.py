@@ -13,6 +13,7 @@ import apache_beam as beam
 from apache_beam.pipeline import PipelineVisitor
 from apache_beam.runners.common import DoFnRunner, Receiver
 from apache_beam.transforms import userstate
+from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.transforms.window import GlobalWindow
 from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import PANE_INFO_UNKNOWN, create
@@ -63,6 +64,12 @@ class MemoryRunner(PipelineVisitor):
             if not (behind and step.is_stateful):
                 step.run(at(seconds))
             behind |= label == last
+
+    def pass_real_time(self):
+        """Fire the real-time timers that are set now, whenever they are due."""
+        for step in self._steps.values():
+            if step.is_stateful:
+                step.fire_real_timers()
 
     def savepoint(self):
         """Compressed JSON, with bytes in base64."""
@@ -134,14 +141,24 @@ class _Step(userstate.UserStateContext):
         self._fn.start()
         for value in values:
             self._fn.process(value)
-        while self._timers:
-            name, key, tag = first = min(self._timers, key=self._timers.get)
-            if self._timers[first] > watermark.micros:
+        while timers := self._timers_in(TimeDomain.WATERMARK):
+            if self._timers[first := min(timers, key=self._timers.get)] > watermark.micros:
                 break
-            time = Timestamp(micros=self._timers.pop(first))
-            spec = self._specs[name]
-            self._fn.process_user_timer(spec, key, GlobalWindow(), time, PANE_INFO_UNKNOWN, tag)
+            self._fire(*first)
         self._fn.finish()
+
+    def fire_real_timers(self):
+        self._fn.start()
+        for timer in self._timers_in(TimeDomain.REAL_TIME):
+            self._fire(*timer)
+        self._fn.finish()
+
+    def _timers_in(self, domain):
+        return [each for each in self._timers if self._specs[each[0]].time_domain == domain]
+
+    def _fire(self, name, key, tag):
+        time, spec = Timestamp(micros=self._timers.pop((name, key, tag))), self._specs[name]
+        self._fn.process_user_timer(spec, key, GlobalWindow(), time, PANE_INFO_UNKNOWN, tag)
 
     def get_state(self, spec, key, window):
         return _State(spec, self._state[spec.name, key])

@@ -8,10 +8,11 @@ from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
+from apache_beam.pvalue import AsSingleton, PCollection
 from apache_beam.transforms.window import GlobalWindows
 
 from fdstream._base.errors import InputError
-from fdstream.beam.elements import report
+from fdstream.beam.counters import report
 from fdstream.parse.column_paths import has_path
 from fdstream.parse.negatives import Negatives
 from fdstream.parse.rows import Parsed
@@ -24,7 +25,7 @@ from fdstream.streaming.time_histogram import TimeHistogram
 
 
 @dataclass(frozen=True)
-class Census:
+class InputStats:
     times: TimeHistogram = field(default_factory=TimeHistogram)
     """Of the valid rows."""
     missing: tuple[str, tuple[str, ...]] | None = None
@@ -37,17 +38,17 @@ class Census:
     compact_dates: str | None = None
     ids: IdSample = field(default_factory=IdSample)
     extent: Extent = field(default_factory=Extent)
-    """Only in the census of the whole input."""
+    """Only in the stats of the whole input."""
 
 
 ExtentOf = Callable[[TimeHistogram], Extent]
 
 
-def census_of(rows: Batch, parsed: Read, reader: Reader) -> Census:
+def stats_of(rows: Batch, parsed: Read, reader: Reader) -> InputStats:
     """Of one batch. An Arrow batch that lacks a column has failed already, on being parsed."""
-    census = _of_valid(rows, parsed, reader)
+    stats = _of_valid(rows, parsed, reader)
     return replace(
-        census,
+        stats,
         rows=len(rows),
         rejected=len(parsed.rejected),
         negatives=parsed.negatives,
@@ -56,35 +57,39 @@ def census_of(rows: Batch, parsed: Read, reader: Reader) -> Census:
     )
 
 
-def _of_valid(rows: Batch, parsed: Parsed, reader: Reader) -> Census:
+def _of_valid(rows: Batch, parsed: Parsed, reader: Reader) -> InputStats:
     if not len(parsed.events):
         for position, reason in parsed.rejected:
             if (name := reason.removesuffix(" is missing")) != reason:
-                return Census(missing=(name, tuple(rows[position])))
-        return Census()
-    census = Census(TimeHistogram.of(parsed.events.time, reader.settings.window_us), is_usable=True)
+                return InputStats(missing=(name, tuple(rows[position])))
+        return InputStats()
+    stats = InputStats(
+        TimeHistogram.of(parsed.events.time, reader.settings.window_us), is_usable=True
+    )
     # A dict may lack its label. If all lack one that the user named, the name is wrong.
     label = reader.settings.label
     is_named = "labels" in reader.wanted and label not in (None, Settings.label)
     if is_named and not isinstance(rows, pa.RecordBatch) and not has_path(rows, str(label)):
-        return replace(census, missing=(str(label), tuple(rows[0])), is_usable=False)
-    return census
+        return replace(stats, missing=(str(label), tuple(rows[0])), is_usable=False)
+    return stats
 
 
-def whole_census(parts: Any, label: str, reader: Reader, extent_of: ExtentOf | None) -> Any:
+def whole_stats(
+    parts: PCollection[Any], label: str, reader: Reader, extent_of: ExtentOf | None
+) -> AsSingleton:
     """A side input. It fails the job if a column that is needed is missing from every row."""
     if not parts.windowing.is_default():
         parts = parts | f"{label}Window" >> beam.WindowInto(GlobalWindows())
     # There is one part for each batch, so few that a combiner would cost more than it saves.
     check = beam.Map(_checked_sum, reader, extent_of)
     whole = parts | label >> beam.GroupByKey() | f"{label}Check" >> check
-    empty = Census(extent=extent_of(TimeHistogram()) if extent_of else Extent())
-    return beam.pvalue.AsSingleton(whole, default_value=empty)
+    empty = InputStats(extent=extent_of(TimeHistogram()) if extent_of else Extent())
+    return AsSingleton(whole, default_value=empty)
 
 
 def _checked_sum(
-    group: tuple[bytes, Iterable[Census]], reader: Reader, extent_of: ExtentOf | None
-) -> Census:
+    group: tuple[bytes, Iterable[InputStats]], reader: Reader, extent_of: ExtentOf | None
+) -> InputStats:
     parts = list(group[1])
     missing = next((part.missing for part in parts if part.missing), None)
     if missing and not any(part.is_usable for part in parts):
@@ -96,10 +101,10 @@ def _checked_sum(
     extent = extent_of(times) if extent_of else Extent()
     report(extent.counts.copy())
     ids = IdSample.merged(part.ids for part in parts)
-    return Census(times, rejected=sum(part.rejected for part in parts), ids=ids, extent=extent)
+    return InputStats(times, rejected=sum(part.rejected for part in parts), ids=ids, extent=extent)
 
 
-def _refuse_compact_dates(parts: list[Census]) -> None:
+def _refuse_compact_dates(parts: list[InputStats]) -> None:
     """A few true epoch times can look like dates, so most of the rows must."""
     doubtful = [part for part in parts if part.compact_dates]
     if 2 * sum(part.rows for part in doubtful) > sum(part.rows for part in parts):

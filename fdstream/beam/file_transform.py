@@ -1,6 +1,6 @@
 """`Calibrate` from files to files, with no row in any shuffle.
 
-The first reading only teaches. Each output path then gets the models that its rows asked for, and
+The first reading only learns. Each output path then gets the models that its rows asked for, and
 its worker reads those rows again to score and write them.
 """
 
@@ -12,17 +12,19 @@ from typing import IO, Any, NamedTuple
 
 import apache_beam as beam
 import numpy as np
-from apache_beam.pvalue import TaggedOutput
+import pyarrow as pa
+from apache_beam.pvalue import PCollection, TaggedOutput
 
+from fdstream.beam import _runners
+from fdstream.beam._runners import Outputs
 from fdstream.beam.calibrate import Calibrate
-from fdstream.beam.cells import SCORED
-from fdstream.beam.census import Census
-from fdstream.beam.elements import Message, parts_of, split
 from fdstream.beam.files import part_of
-from fdstream.beam.messages import Answer
-from fdstream.beam.parcels import ARROW, Parcel, Scored
+from fdstream.beam.input_stats import InputStats
+from fdstream.beam.messages import Message, decode_model, parts_of
 from fdstream.beam.plan import Plan
-from fdstream.beam.route import Routed, RouteScores
+from fdstream.beam.routing import Routes, RouteScores
+from fdstream.beam.row_batches import ARROW, RowBatch, ScoredBatch
+from fdstream.beam.serving import SCORED
 from fdstream.beam.topology import Topology
 from fdstream.io.ahead import one_ahead
 from fdstream.io.digests import Identified
@@ -32,6 +34,7 @@ from fdstream.io.output import Writer
 from fdstream.monitor import Totals
 from fdstream.parse.events import Events
 from fdstream.streaming.groups import by_key, by_window, within
+from fdstream.streaming.history import WindowModel
 from fdstream.streaming.metrics_state import before_sampling
 from fdstream.streaming.predictions import Predictions
 from fdstream.streaming.reader import Reader
@@ -75,31 +78,37 @@ class CalibrateFiles(Calibrate):
         super().__init__(**arguments)
         self._rewriting = rewriting
 
-    def _adjusted(self, plan: Plan) -> Plan:
-        return replace(plan, saves=self._rewriting.saves, input_start=self._rewriting.input_start)
-
-    def _wire(self, plan: Plan, rows: Any) -> tuple[Topology, Any]:
+    def _wire(self, plan: Plan, rows: PCollection[Any]) -> tuple[Topology, PCollection[Any]]:
+        plan = replace(plan, saves=self._rewriting.saves, input_start=self._rewriting.input_start)
         topology = _FileTopology(self._rewriting, plan, rows, self._labels)
         return topology, topology.written
 
 
 class _FileTopology(Topology):
-    def __init__(self, rewriting: Rewriting, *arguments: Any) -> None:
+    def __init__(
+        self,
+        rewriting: Rewriting,
+        plan: Plan,
+        rows: PCollection[Any],
+        labels: PCollection[Any] | None,
+    ) -> None:
         self._rewriting = rewriting
-        super().__init__(*arguments)
+        super().__init__(plan, rows, labels)
 
-    def _router(self, teaches: bool) -> RouteScores:
-        return _RouteFiles(self._plan, teaches, one_path=self._rewriting.drafts.count == 1)
+    def _router(self, learns: bool) -> RouteScores:
+        return _RouteFiles(self.plan, learns, one_path=self._rewriting.drafts.count == 1)
 
-    def _serve(self, routed: Routed, answers: Any) -> Any:
+    def _serve(self, routes: Routes, replies: PCollection[Message]) -> PCollection[ScoredBatch]:
         every = [(path, (b"", b"")) for path in range(self._rewriting.drafts.count)]
         by_path = (
             self._pipeline | "EveryPath" >> beam.Create(every),
-            answers | "ByPath" >> beam.Map(lambda answer: (parts_of(answer[0])[2], answer)),
+            replies | "ByPath" >> beam.Map(lambda reply: (parts_of(reply[0])[2], reply)),
         )
         grouped = by_path | "Paths" >> beam.Flatten() | "GroupAnswers" >> beam.GroupByKey()
-        rewrite = beam.ParDo(_Rewrite(self._plan, self._rewriting), self._census)
-        outputs = split(grouped, "Rewrite", rewrite, {SCORED: Scored, _WRITTEN: Any})
+        rewrite = beam.ParDo(_Rewrite(self.plan, self._rewriting), self._stats)
+        outputs = _runners.apply_tagged(
+            grouped, "Rewrite", rewrite, {SCORED: ScoredBatch, _WRITTEN: Any}
+        )
         self.written = outputs[_WRITTEN]
         return outputs[SCORED]
 
@@ -107,41 +116,41 @@ class _FileTopology(Topology):
 class _RouteFiles(RouteScores):
     """A row's shard is the number of its output path, and the row itself stays behind."""
 
-    def __init__(self, plan: Plan, teaches: bool, one_path: bool) -> None:
-        super().__init__(plan, teaches)
+    def __init__(self, plan: Plan, learns: bool, one_path: bool) -> None:
+        super().__init__(plan, learns)
         self._one_path = one_path
 
-    def _shard_for(self, parcel: Parcel) -> int:
-        return 0 if self._one_path else part_of(parcel.rows)
+    def _shard_for(self, batch: RowBatch) -> int:
+        return 0 if self._one_path else part_of(batch.rows)
 
-    def _to_cell(self, *_: Any) -> Iterator[Any]:
-        return iter(())
+    def _to_shard(self, *_: object) -> Outputs:
+        return ()
 
 
-class _Answers:
-    """One path's answers, in a file: with many keys and windows they would not fit in memory."""
+class _Replies:
+    """One path's replies, in a file: with many keys and windows they would not fit in memory."""
 
     def __init__(self, messages: Iterable[Message], file: IO[bytes]) -> None:
         self._file = file
         self._places = {
-            tuple(parts_of(cell)[:2]): (file.tell(), file.write(answer))
-            for cell, answer in messages
-            if cell
+            tuple(parts_of(shard)[:2]): (file.tell(), file.write(reply))
+            for shard, reply in messages
+            if shard
         }
 
-    def at(self, key: str, window: int) -> Answer:
+    def at(self, key: str, window: int) -> WindowModel:
         if (key, window) not in self._places:
             raise input_changed()
         offset, size = self._places[key, window]
         self._file.seek(offset)
-        return Answer.from_bytes(self._file.read(size))
+        return decode_model(self._file.read(size))
 
 
 class _Rewrite(beam.DoFn):
     def __init__(self, plan: Plan, rewriting: Rewriting) -> None:
         self._settings, self._rewriting = plan.settings, rewriting
 
-    def process(self, group: tuple[int, Iterable[Message]], census: Census) -> Iterator[Any]:
+    def process(self, group: tuple[int, Iterable[Message]], stats: InputStats) -> Iterator[Any]:
         (files, drafts, known, *_), number, written = self._rewriting, group[0], Written()
         parts = files.parts if drafts.count == 1 else [files.parts[number]]
         batches = (
@@ -149,38 +158,42 @@ class _Rewrite(beam.DoFn):
             for part in parts
             for batch in files.read(part)
         )
-        if census.times.total or not census.rejected:
+        if stats.times.total or not stats.rejected:
             with tempfile.TemporaryFile(prefix="fdstream-") as scratch:
-                answers = _Answers(group[1], scratch)
+                replies = _Replies(group[1], scratch)
                 with drafts.open(number) as writer:
-                    yield from self._write(batches, answers, writer, written)
-                    if drafts.count == 1 and written.statuses.total() != census.times.total:
+                    yield from self._write(batches, replies, writer, written)
+                    if drafts.count == 1 and written.statuses.total() != stats.times.total:
                         raise input_changed()
         yield TaggedOutput(_WRITTEN, written)
 
     def _write(
-        self, batches: Iterable[Any], answers: _Answers, writer: Writer, written: Written
-    ) -> Iterator[Any]:
+        self,
+        batches: Iterable[tuple[pa.RecordBatch, Events]],
+        replies: _Replies,
+        writer: Writer,
+        written: Written,
+    ) -> Outputs:
         """Gives each key's rows as they were served, for the metrics."""
-        scored = (self._score(batch, events, answers, written) for batch, events in batches)
+        scored = (self._score(batch, events, replies, written) for batch, events in batches)
         for batch, events, served in one_ahead(scored):
             writer.write(batch)
             for key, rows, of_key in by_key(events):
-                parcel = Parcel(ARROW, batch.select([]), of_key, of_key.time)
-                yield TaggedOutput(SCORED, Scored(key, parcel, served[rows]))
+                columns = RowBatch(ARROW, batch.select([]), of_key, of_key.time)
+                yield TaggedOutput(SCORED, ScoredBatch(key, columns, served[rows]))
 
-    def _read(self, batch: Any, repeated: bool) -> tuple[Any, Events]:
+    def _read(self, batch: pa.RecordBatch, repeated: bool) -> tuple[pa.RecordBatch, Events]:
         parsed = Reader.of_scores(self._settings).read(batch)
         events = parsed.events.uncount(np.full(len(parsed.events), repeated))
         return batch if parsed.kept is None else batch.take(parsed.kept), events
 
     def _score(
-        self, batch: Any, events: Events, answers: _Answers, written: Written
-    ) -> tuple[Any, Events, Predictions]:
+        self, batch: pa.RecordBatch, events: Events, replies: _Replies, written: Written
+    ) -> tuple[pa.RecordBatch, Events, Predictions]:
         settings, served = self._settings, Predictions.expired(len(events))
         for key, rows, of_key in by_key(events):
             for window, inner, part in by_window(of_key, settings.window_us):
-                served.put(within(rows, inner), answers.at(key, window).results(part, settings))
+                replies.at(key, window).serve(served, within(rows, inner), part, settings)
         served.count(written.statuses)
         if not settings.horizon_us:
             judged = events.replace(probabilities=served.probabilities)

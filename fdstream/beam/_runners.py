@@ -1,0 +1,224 @@
+"""Every workaround for a runner, and every use of Beam's internals."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeAlias, TypeVar
+
+import apache_beam as beam
+from apache_beam.pipeline import AppliedPTransform, PipelineVisitor
+from apache_beam.pvalue import AsIter, PCollection, TaggedOutput
+from apache_beam.transforms.window import (
+    BoundedWindow,
+    FixedWindows,
+    GlobalWindow,
+    GlobalWindows,
+    TimestampCombiner,
+)
+from apache_beam.typehints import typehints
+from apache_beam.typehints.row_type import RowTypeConstraint
+from apache_beam.utils.timestamp import MIN_TIMESTAMP, Timestamp
+from apache_beam.utils.windowed_value import WindowedValue, create
+
+T = TypeVar("T")
+Windows = tuple[BoundedWindow, ...]
+Output: TypeAlias = "TaggedOutput[Any, Any]"
+Outputs = Iterable[Output]
+
+DATAFLOW, FLINK, PRISM = "DataflowRunner", "FlinkRunner", "PrismRunner"
+FN_API, BUNDLE_BASED = "FnApiRunner", "BundleBasedDirectRunner"
+_DIRECT = "SwitchingDirectRunner"
+
+GLOBAL: Windows = (GlobalWindow(),)
+MILLISECOND = 1000
+EARLIEST = MIN_TIMESTAMP.micros
+"""Prism queues a key's elements behind its earlier, unfired timers, but never one at this time."""
+UNSTAMPED = EARLIEST + MILLISECOND
+"""An element with no event time is at most here, as runners round to a millisecond."""
+MOST_STATE_BYTES = 72 << 20
+"""Past 80 MB in one value, a Dataflow job hangs with no error that names the cause."""
+
+windowed: Callable[[object, int, Windows], WindowedValue] = create
+"""An output at an event time in microseconds. It is several times quicker than the public way."""
+
+
+def stamped(value: object, micros: int) -> WindowedValue:
+    return windowed(value, micros, GLOBAL)
+
+
+def runner_of(pipeline: beam.Pipeline) -> str:
+    return type(pipeline.runner).__name__
+
+
+def may_run_on(pipeline: beam.Pipeline, *runners: str) -> bool:
+    """DirectRunner chooses among three runners, and only once the pipeline is built."""
+    return runner_of(pipeline) in (*runners, _DIRECT)
+
+
+def has_real_time_timers(pipeline: beam.Pipeline) -> bool:
+    """With one, DirectRunner would pass over Prism, the only one of its runners that runs live."""
+    return not may_run_on(pipeline, FN_API, BUNDLE_BASED)
+
+
+def resumes(pipeline: beam.Pipeline) -> bool:
+    """Whether the job takes over the runner's own state from an earlier job."""
+    options = pipeline.options.get_all_options(retain_unknown_options=True)
+    return bool(options.get("savepoint_path") or options["update"])
+
+
+def current_label(pipeline: beam.Pipeline) -> str:
+    """The full label of the transform that is being expanded."""
+    return pipeline.transforms_stack[-1].full_label
+
+
+class TransformWithLabels(beam.PTransform[Any, Any]):
+    """Tells Beam that a collection given to the constructor is an input too."""
+
+    _labels: PCollection[Any] | None
+
+    def _extract_input_pvalues(self, rows: Any) -> tuple[Any, dict[Any, Any]]:
+        rows, inputs = super()._extract_input_pvalues(rows)  # type: ignore[no-untyped-call]
+        return rows, inputs if self._labels is None else {**inputs, "labels": self._labels}
+
+
+def apply(source: object, label: str, transform: object) -> PCollection[Any]:
+    """`source | label >> transform`, whose type Beam does not declare."""
+    output: PCollection[Any] = source | label >> transform  # type: ignore[operator]
+    return output
+
+
+def apply_tagged(
+    source: PCollection[Any], label: str, fn: beam.ParDo, types: Mapping[str, object]
+) -> dict[str, PCollection[Any]]:
+    """Apply a ParDo whose outputs are all tagged. Beam infers neither type nor boundedness."""
+    tagged = source | label >> fn.with_outputs(*types)
+    for tag, element_type in types.items():
+        tagged[tag].element_type = typehints.normalize(element_type)
+        tagged[tag].is_bounded = source.is_bounded
+    return {tag: tagged[tag] for tag in types}
+
+
+@beam.ptransform_fn
+def grouped(pairs: PCollection[Any]) -> Any:
+    """By default a group is stamped at the end of time, and Prism would drop its rows as late."""
+    if runner_of(pairs.pipeline) == FN_API:  # it drops nothing, and each step slows a short job
+        return pairs | beam.GroupByKey()
+    earliest = TimestampCombiner.OUTPUT_AT_EARLIEST
+    windows = beam.WindowInto(GlobalWindows(), timestamp_combiner=earliest)
+    groups = pairs | "Earliest" >> windows | beam.GroupByKey()
+    return groups | "Default" >> beam.WindowInto(GlobalWindows())
+
+
+def in_one_group(pairs: PCollection[Any], label: str, empty: object) -> PCollection[Any]:
+    """Pairs with the key b"", and `empty`. BundleBasedDirectRunner may read a side input early."""
+    one = beam.Create([(b"", empty)]).with_output_types(pairs.element_type)
+    whole = (pairs, pairs.pipeline | f"No{label}" >> one) | f"All{label}" >> beam.Flatten()
+    return apply(whole, f"Group{label}", grouped())
+
+
+def as_side_input(values: PCollection[Any], label: str) -> AsIter:
+    """BundleBasedDirectRunner misreads a tagged output as a side input, so it is copied."""
+    return AsIter(values | label >> beam.Map(lambda one: one))
+
+
+def emptied(values: PCollection[Any], label: str, element_type: object) -> PCollection[Any]:
+    """No elements, but the same watermark."""
+    return apply(values, label, beam.FlatMap(_nothing).with_output_types(element_type))
+
+
+def _nothing(_: object) -> Iterator[Any]:
+    return iter(())
+
+
+def timer_name(transform: str, step: str) -> str:
+    """On FnApiRunner the timers of two DoFns collide unless their names differ."""
+    return "wake-" + hashlib.sha256(json.dumps([transform, step]).encode()).hexdigest()[:12]
+
+
+def to_timer(time: int) -> Timestamp:
+    """Timers are in whole milliseconds, and on BundleBasedDirectRunner one at 0 never fires."""
+    return Timestamp(micros=-(-time // MILLISECOND) * MILLISECOND or -MILLISECOND)
+
+
+def from_timer(time: Timestamp) -> int:
+    return 0 if time.micros == -MILLISECOND else int(time.micros)
+
+
+def unfused(pairs: PCollection[T], label: str) -> PCollection[T]:
+    """FnApiRunner would fuse a stateful step to the source, and fire all timers every bundle."""
+    if not may_run_on(pairs.pipeline, FN_API):
+        return pairs
+    nothing = emptied(pairs, f"{label}Nothing", tuple[bytes, bytes])
+    return apply((pairs, nothing), f"{label}Unfuse", beam.Flatten())
+
+
+HOLDS, HOLD_TYPE = "holds", tuple[bytes, int]
+
+
+def hold(key: bytes, since: int, until: int) -> Output:
+    """An output that keeps the watermark downstream at `since`, until a timer at `until`."""
+    return TaggedOutput(HOLDS, stamped((key, since), until + MILLISECOND))
+
+
+def with_holds(
+    outputs: Mapping[str, PCollection[Any]], holds: PCollection[Any], label: str, emits_early: bool
+) -> dict[str, PCollection[Any]]:
+    """A timer holds the watermark only at its own time; BundleBasedDirectRunner's, not at all."""
+    if not (emits_early or may_run_on(holds.pipeline, BUNDLE_BASED)):
+        return dict(outputs)
+    held = holds | f"{label}Hold" >> _hold_watermark()
+    return {
+        tag: apply(
+            (output, emptied(held, f"{label}Held{tag.title()}", output.element_type)),
+            f"{label}{tag.title()}",
+            beam.Flatten(),
+        )
+        for tag, output in outputs.items()
+    }
+
+
+@beam.ptransform_fn
+def _hold_watermark(holds: PCollection[Any]) -> Any:
+    """Python cannot choose a timer's hold, but a grouping holds at its earliest element."""
+
+    def backdate(hold: tuple[bytes, int], window: Any = beam.DoFn.WindowParam) -> Iterator[Any]:
+        yield create((hold[0], b""), hold[1], (window,))
+
+    earliest = TimestampCombiner.OUTPUT_AT_EARLIEST
+    return (
+        holds
+        | "UntilTimer" >> beam.WindowInto(FixedWindows(0.001), timestamp_combiner=earliest)
+        | "Backdate" >> beam.FlatMap(backdate).with_output_types(tuple[bytes, bytes])
+        | beam.GroupByKey()
+        | "Release" >> beam.WindowInto(GlobalWindows())
+    )
+
+
+def unread_outputs(pipeline: beam.Pipeline, but: list[PCollection[Any]]) -> list[PCollection[Any]]:
+    """An output of each step that no other step follows."""
+    steps: list[AppliedPTransform] = []
+
+    class Steps(PipelineVisitor):
+        def visit_transform(self, step: AppliedPTransform) -> None:
+            steps.append(step)
+
+    pipeline.visit(Steps())
+    read = {*but, *(each for step in steps for each in step.inputs)}
+    read |= {side.pvalue for step in steps for side in step.side_inputs}
+    outputs: Iterator[list[Any]] = (list(step.outputs.values()) for step in steps)
+    return [of_step[0] for of_step in outputs if of_step and read.isdisjoint(of_step)]
+
+
+def python_hints(row_type: object) -> dict[str, object]:
+    """A row type's own hints. Its schema takes `int | None` and `datetime` for any object."""
+    constraint: Any = RowTypeConstraint.from_user_type(row_type) or row_type  # type: ignore[arg-type]
+    return dict(getattr(constraint, "python_hints", constraint._fields))
+
+
+def row_type_with_hints(
+    fields: list[tuple[str, Any]], hints: list[tuple[str, Any]]
+) -> RowTypeConstraint:
+    """In the type itself the hints would change the coder, and so stop a job's update."""
+    row_type: RowTypeConstraint = RowTypeConstraint.from_fields(fields)
+    row_type.python_hints = hints  # type: ignore[attr-defined]
+    return row_type
