@@ -3,9 +3,12 @@
 Each page's `python` and `sh` blocks run top to bottom, in a folder that holds only `demo/` and
 `pipelines/`. A block that needs a cluster, a broker, an install or minutes is marked, on the line
 before its fence, with `<!-- not run: the reason -->`. It is still checked as far as it can be.
+An `output` block quotes lines that the block before it prints, with `...` for those left out.
 """
 
+import argparse
 import ast
+import inspect
 import os
 import re
 import runpy
@@ -13,6 +16,7 @@ import shlex
 import subprocess
 import sys
 import textwrap
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -25,7 +29,11 @@ from fdstream.cli.job import Job
 from fdstream.settings import Settings
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "pipelines" / "README.md"]
+MANUAL = sorted(ROOT.glob("docs/**/*.md"))
+READMES = [ROOT / folder / "README.md" for folder in (".", "demo", "pipelines")]
+PAGES = [*READMES, ROOT / "CHANGELOG.md", *MANUAL]
+REFERENCE = ROOT / "docs" / "reference"
+COMMANDS = (cli.apply, cli.calibrate, cli.evaluate, cli.inspect, cli.report)
 
 FENCE = re.compile(
     r"^(?: *<!-- not run: (?P<reason>\S.*?) -->\n+)?(?P<indent> *)```(?P<language>\w*)\n"
@@ -73,6 +81,15 @@ def prose_of(text):
     return FENCE.sub("", text)
 
 
+def spans_of(text):
+    return re.findall(r"`([^`]+)`", prose_of(text))
+
+
+def parameters_of(function):
+    parameters = inspect.signature(function).parameters.values()
+    return [(parameter.name, parameter.kind, parameter.default) for parameter in parameters]
+
+
 def commands_of(text):
     """The words of each simple command in the `sh` blocks and the indented ones."""
     scripts = [block.code for block in blocks_of(text) if block.language == "sh"]
@@ -105,21 +122,27 @@ def refuse_default_runner(*_):
 
 
 @every_page
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch, capsys):
     for name in ("demo", "pipelines"):
         (tmp_path / name).symlink_to(ROOT / name)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    namespace = {"__name__": "__main__"}
+    namespace, printed = {"__name__": "__main__"}, ""
     for block in blocks_of(page.read_text()):
         where = f"{page}:{block.line}"
         if block.reason or block.language in ONLY_SHOWN:
+            continue
+        if block.language == "output":
+            lines = {"...", *map(str.strip, printed.splitlines())}
+            missing = set(map(str.strip, block.code.splitlines())) - lines
+            assert not missing, f"{where}: the example printed\n{printed}"
             continue
         if block.language == "python":
             if "beam" in block.code:
                 runner = "apache_beam.runners.direct.direct_runner.SwitchingDirectRunner"
                 monkeypatch.setattr(f"{runner}.run_pipeline", refuse_default_runner)
             exec(compiled(block, page), namespace)
+            printed = capsys.readouterr().out
             continue
         assert block.language == "sh", f"{where}: mark it as python, sh or one of {ONLY_SHOWN}"
         assert not LEAVES_THE_MACHINE.search(block.code), f"{where}: needs <!-- not run: why -->"
@@ -130,6 +153,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
             text=True,
         )
         assert ran.returncode == 0, f"{where}:\n{block.code}\n{ran.stderr[-3000:]}"
+        printed = ran.stdout + ran.stderr
 
 
 @every_page
@@ -149,7 +173,7 @@ def test_command_lines_parse(page, monkeypatch):
             labels = from_flags(args, Job).labels
             from_flags(args, Settings, separate_labels=labels is not None)
 
-    for command in (cli.apply, cli.calibrate, cli.evaluate, cli.inspect, cli.report):
+    for command in COMMANDS:
         monkeypatch.setattr(command, "run", check)
     for program, *arguments in commands_of(page.read_text()):
         if Path(program).name == "fdstream":
@@ -174,7 +198,7 @@ def test_flags_of_jobs_parse(page, monkeypatch):
 def test_paths_and_make_targets_exist(page):
     text = page.read_text()
     code = [block.code for block in blocks_of(text) if block.language in ("sh", "python")]
-    spans = re.findall(r"`([^`]+)`", prose_of(text))
+    spans = spans_of(text)
     named = IN_REPOSITORY.findall("\n".join(code + spans + INDENTED.findall(prose_of(text))))
     assert [path for path in named if not any(ROOT.glob(path))] == []
 
@@ -195,6 +219,35 @@ def test_links_resolve(page):
             if not target.exists() or (anchor and anchor not in anchors_of(target)):
                 broken.append(link)
     assert broken == []
+
+
+def test_the_readme_links_to_every_page():
+    links = LINK.findall((ROOT / "README.md").read_text())
+    assert set(MANUAL) <= {ROOT / link for link in links}
+
+
+@pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command.__name__)
+def test_every_flag_is_in_the_reference(command):
+    parser = argparse.ArgumentParser(add_help=False)
+    command.add_arguments(parser)
+    flags = {flag for action in parser._actions for flag in action.option_strings}
+    spans = [span for page in REFERENCE.glob("*.md") for span in spans_of(page.read_text())]
+    assert flags - {word for span in spans for word in span.split()} == set()
+
+
+@pytest.mark.parametrize("package", ["fdstream", "fdstream.beam", "fdstream.sklearn"])
+def test_every_public_name_is_in_the_reference_with_its_signature(package):
+    module = import_module(package)
+    spans = spans_of((REFERENCE / "python.md").read_text())
+    for name in module.__all__:
+        shown = [span for span in spans if span.partition("(")[0] == name]
+        assert shown, f"{package}.{name} is missing"
+        # The first call is the signature. Later ones can be methods of the same name.
+        call = next((span for span in shown if "(" in span), None)
+        if call and call != f"{name}()":
+            namespace = {}
+            exec(f"def {call}: pass", namespace)
+            assert parameters_of(namespace[name]) == parameters_of(getattr(module, name)), name
 
 
 def test_pages_are_read_as_they_are_written():

@@ -64,7 +64,7 @@ def test_the_example_pipeline():
 
 
 def test_the_first_pipeline_of_the_docs():
-    page = (Path(__file__).parents[2] / "docs" / "yaml.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "guides" / "yaml.md").read_text()
     pd.read_parquet("demo/flights.parquet").head(500).to_csv("flights.csv", index=False)
     main.run([f"--yaml_pipeline={re.findall('(?s)```yaml(.*?)```', page)[0]}", *FN_API])
     rows = written("calibrated.jsonl")
