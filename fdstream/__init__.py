@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from fdstream.backtest import evaluate
     from fdstream.io.published import LatestModel
     from fdstream.learn.calibrator import Calibrator, fit
-    from fdstream.local.batch import Run, calibrate
+    from fdstream.local.tables import Run, calibrate
     from fdstream.model import Model, load
     from fdstream.model.fermi_dirac import FermiDirac
     from fdstream.sketch import ScoreSketch
@@ -43,9 +43,9 @@ _HOMES = {
     "InputError": "_base.errors",
     "LatestModel": "io.published",
     "Model": "model",
-    "Run": "local.batch",
+    "Run": "local.tables",
     "ScoreSketch": "sketch",
-    "calibrate": "local.batch",
+    "calibrate": "local.tables",
     "evaluate": "backtest",
     "fit": "learn.calibrator",
     "load": "model",

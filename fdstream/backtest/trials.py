@@ -13,7 +13,7 @@ from fdstream.backtest.interval import blocks_of_time
 from fdstream.backtest.labelled import Labelled, groups_of
 from fdstream.backtest.peers import Bins, Peer
 from fdstream.learn.calibrator import Calibrator
-from fdstream.local.batch import run_table
+from fdstream.local.tables import run_table
 from fdstream.settings import Settings
 
 _FOLDS = 5

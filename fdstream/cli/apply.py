@@ -10,6 +10,8 @@ from fdstream.settings import Settings
 
 HELP = "add a probability to every row of some files, from a saved model"
 
+_COLUMNS = ("score", "key", "segment")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", nargs="+", metavar="INPUT", help="files, globs, directories, or -")
@@ -17,16 +19,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model", required=True, metavar="PATH", help="a model file, or a folder made by --models"
     )
-    add_flags(parser, Settings, only=["score", "key", "segment"])
+    add_flags(parser, Settings, only=_COLUMNS)
     add_flags(parser, Job, only=["rejected", "quiet"])
     add_flags(parser, FileOptions, title="input files")
 
 
 def run(args: argparse.Namespace) -> None:
-    from fdstream.cli.applying import apply_to_files
     from fdstream.cli.path_checks import check_job
+    from fdstream.cli.progress import progress_bar
+    from fdstream.local.apply import apply_to_files
+    from fdstream.local.summary import summary_of
 
     job, options = from_flags(args, Job), from_flags(args, FileOptions)
     check_job(job, options, model=args.model)
-    with spooled(job, options) as job:
-        apply_to_files(job, options, args)
+    columns = {name: getattr(args, name) for name in _COLUMNS if name in args}
+    with spooled(job, options) as job, progress_bar(job.quiet) as progress:
+        stats = apply_to_files(job, args.model, columns, options, progress)
+    print(summary_of(stats, None), file=job.summary_file)

@@ -18,17 +18,17 @@ from fdstream.beam.file_transform import CalibrateFiles, Rewriting, Written
 from fdstream.beam.files import ReadFiles
 from fdstream.cli import on_beam
 from fdstream.cli.beam_publish import Destinations, Input, publish, read_receipt
-from fdstream.cli.inputs import identified, input_times, open_input
 from fdstream.cli.job import Job
-from fdstream.cli.keeping import behind_latest, rerun_notes
-from fdstream.cli.writing import beside
 from fdstream.io.drafts import Drafts
 from fdstream.io.files import FileOptions
 from fdstream.io.output import Output
 from fdstream.io.paths import expand
 from fdstream.io.saves import latest_save
-from fdstream.local.state import State
-from fdstream.local.summary import print_summary
+from fdstream.local.inputs import FileInput
+from fdstream.local.models import behind_latest
+from fdstream.local.outputs import default_path
+from fdstream.local.state import RunState
+from fdstream.local.summary import RunStats
 from fdstream.settings import Settings
 from fdstream.streaming.reader import Reader
 
@@ -36,26 +36,28 @@ from fdstream.streaming.reader import Reader
 _FLEX_TEMPLATE = "FLEX_TEMPLATE_PYTHON_PY_FILE"
 
 
-def run_files(job: Job, settings: Settings, options: FileOptions, args: argparse.Namespace) -> None:
+def run_files(
+    job: Job, settings: Settings, options: FileOptions, args: argparse.Namespace
+) -> RunStats | None:
     pipeline = on_beam.new_pipeline(args.runner, args.beam_options)
     _check(job, pipeline)
-    files, reader = open_input(job, Reader.of_scores(settings), options)
+    scores = FileInput(job.input, Reader.of_scores(settings), options)
+    files, reader = scores.files, scores.reader
     settings, output = reader.settings, Output(job.output, files, options, reader.settings)
     _ = output.types  # once here, rather than on every worker
     with ExitStack() as stack:
-        times = input_times(files, reader)
-        state = State(job.state, settings, stack, job.warm_start, job.rerun, times)
-        known = identified(job, files, reader, state.save)
-        inputs = {"scores": Input(files, known, job.rejected or beside(output, "rejected"))}
+        state = RunState(job, settings, stack, scores.times)
+        known, rejected = scores.compare_with(state), default_path(job.output, "rejected")
+        inputs = {"scores": Input(files, known, job.rejected or rejected)}
         labels = None
         if job.labels:
-            label_files, of_labels = open_input(job, Reader.of_labels(settings), options)
-            known_labels = identified(job, label_files, of_labels, state.save)
-            inputs["labels"] = Input(label_files, known_labels, beside(output, "rejected-labels"))
-            settings = replace(settings, time_format=of_labels.settings.time_format)
-            columns = of_labels.with_probabilities(label_files.has("probability")).columns
+            given = FileInput(job.labels, Reader.of_labels(settings), options)
+            rejected = default_path(job.output, "rejected-labels")
+            inputs["labels"] = Input(given.files, given.compare_with(state), rejected)
+            settings = replace(settings, time_format=given.reader.settings.time_format)
+            columns = given.reader.with_probabilities(given.files.has("probability")).columns
             labels = pipeline | "ReadLabels" >> ReadFiles(
-                label_files, columns, known_labels.repeated
+                given.files, columns, given.known.repeated
             )
         rows = pipeline | "ReadScores" >> ReadFiles(files, reader.columns, known.repeated)
 
@@ -79,16 +81,16 @@ def run_files(job: Job, settings: Settings, options: FileOptions, args: argparse
             built = _listing(job, (each.files.paths for each in inputs.values()))
             once = pipeline | "Once" >> beam.Create([None])
             _ = once | "CheckInput" >> beam.Map(_refuse_other_input, job, options, built)
-        destinations = Destinations(job, drafts, state.saves, receipt)
+        destinations = Destinations(job, drafts, state.folder, receipt)
         publish(out, written, labels, inputs, destinations, state.goes_back)
 
         counts = on_beam.run(pipeline, cancel_on_interrupt=True)
         if counts is None or receipt is None:
-            return
-        outcome = read_receipt(receipt)
-    outcome.counts = counts + outcome.counts
-    outcome.notes += behind_latest(job, counts["models_behind_latest"]) + rerun_notes(job, state)
-    print_summary(outcome, settings, job.uses_stdout)
+            return None
+        stats = read_receipt(receipt)
+    stats.counts = counts + stats.counts
+    stats.notes += behind_latest(job, counts["models_behind_latest"]) + state.notes
+    return stats
 
 
 def _check(job: Job, pipeline: beam.Pipeline) -> None:

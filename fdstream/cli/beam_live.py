@@ -14,14 +14,14 @@ from fdstream.beam.brokers import ReadMessages, WriteMessages, is_for_java
 from fdstream.beam.java_kafka import watching_partitions
 from fdstream.cli import on_beam
 from fdstream.cli.job import Job
-from fdstream.cli.live import check_live_inputs, have_keys
 from fdstream.io.addresses import KafkaAddress, is_broker
 from fdstream.io.jsonl import encode
 from fdstream.io.live import is_live
 from fdstream.io.message_keys import split_key, with_key
 from fdstream.io.options import FileOptions
-from fdstream.local.state import State
-from fdstream.local.summary import Outcome, print_summary
+from fdstream.local.live_outputs import have_keys
+from fdstream.local.state import RunState
+from fdstream.local.summary import RunStats
 from fdstream.settings import Settings
 from fdstream.streaming.reader import Reader
 
@@ -42,7 +42,9 @@ _FLINK_RETENTION = (
 _PRISM_THREADS = 16
 
 
-def run_live(job: Job, settings: Settings, options: FileOptions, args: argparse.Namespace) -> None:
+def run_live(
+    job: Job, settings: Settings, options: FileOptions, args: argparse.Namespace
+) -> RunStats | None:
     _check(job)
     flags, service = ["--streaming"], args.expansion_service
     if args.runner == "FlinkRunner" or (args.runner == "PortableRunner" and service):
@@ -71,7 +73,7 @@ def run_live(job: Job, settings: Settings, options: FileOptions, args: argparse.
 
     scores = read(job.input[0], Reader.of_scores(settings))
     labels = read(job.labels[0], Reader.of_labels(settings)) if job.labels else None
-    state = State(None, settings, ExitStack(), job.warm_start)
+    state = RunState(job, settings, ExitStack())
     out = on_beam.calibrate(scores, labels, job, settings, args, state)
     _ = out.scores | "WriteScores" >> WriteMessages(job.output, service, have_keys(job.input))
     if job.metrics:
@@ -90,17 +92,16 @@ def run_live(job: Job, settings: Settings, options: FileOptions, args: argparse.
                     stack.enter_context(watching_partitions(KafkaAddress.parse(uri)))
             counts = on_beam.run(pipeline)
     except KeyboardInterrupt:
-        return
+        return None
     if counts is None:
-        return
-    outcome = Outcome(counts)
+        return None
+    stats = RunStats(counts)
     if counts["rows_rejected"]:
-        outcome.reasons["see the dead letters"] = counts["rows_rejected"]
-    print_summary(outcome, settings, job.uses_stdout)
+        stats.reasons["see the dead letters"] = counts["rows_rejected"]
+    return stats
 
 
 def _check(job: Job) -> None:
-    check_live_inputs(job)
     if job.labels and not is_live(job.labels[0]):
         raise InputError("on a runner, live scores need live labels; for files, use watch://DIR")
     if job.state or job.save_model:

@@ -24,17 +24,19 @@ from fdstream.beam import Calibrated, PublishModels
 from fdstream.beam.file_transform import Written
 from fdstream.beam.files import position_of, rejected_batches
 from fdstream.cli.job import Job
-from fdstream.cli.keeping import save_last_model
-from fdstream.cli.writing import Aside, MetricsFile
 from fdstream.io.digests import Identified
 from fdstream.io.drafts import Drafts
 from fdstream.io.files import Files
+from fdstream.local.models import save_last_model
+from fdstream.local.outputs import MetricsFile, RejectedFile
 from fdstream.local.state import SaveFolder
-from fdstream.local.summary import Outcome, summary_of
+from fdstream.local.summary import RunStats, summary_of
 from fdstream.model import Model
 from fdstream.monitor import Totals
 from fdstream.streaming.results import all_rejected
 from fdstream.streaming.save import Save
+
+_RECEIPT = codec.Format("receipt", "counts", "reasons", "totals", "notes", "warnings", "files")
 
 
 class Input(NamedTuple):
@@ -57,7 +59,7 @@ class Destinations:
 
 
 class _Published(NamedTuple):
-    outcome: Outcome
+    stats: RunStats
     digests: tuple[str, ...]
     """Of the input files that the save should remember."""
 
@@ -97,17 +99,17 @@ def publish(
     _ = published | "Finish" >> beam.Map(_finish, to, **_side_inputs(last))
 
 
-def read_receipt(path: str) -> Outcome:
+def read_receipt(path: str) -> RunStats:
     """What the job did, once it is certain that this machine sees what the job wrote."""
     if not storage.exists(path):
         raise _not_shared("the output")
-    fields = codec.unpack("receipt", storage.read(path))
+    fields = _RECEIPT.unpack(storage.read(path))
     for flag, (file, digest) in fields["files"].items():
         if _digest(file) != digest:
             raise _not_shared(flag)
     counts, reasons = (Counter(dict(fields[name])) for name in ("counts", "reasons"))
     texts = {name: list(fields[name]) for name in ("notes", "warnings")}
-    return Outcome(counts, reasons, Totals.from_bytes(fields["totals"]), **texts)
+    return RunStats(counts, reasons, Totals.from_bytes(fields["totals"]), **texts)
 
 
 def _publish_output(
@@ -124,12 +126,12 @@ def _publish_output(
     for name, position, reason in sorted(rejected):
         bad[name].append((position, reason))
     reasons = {name: Counter(reason for _, reason in rows) for name, rows in bad.items()}
-    outcome = Outcome(written.statuses.copy(), reasons["scores"], written.totals)
-    outcome.warnings += warnings
+    stats = RunStats(written.statuses.copy(), reasons["scores"], written.totals)
+    stats.warnings += warnings
     with ExitStack() as stack:
         try:
-            if outcome.reasons and not outcome.rows_out:
-                raise all_rejected("row", outcome.reasons, inputs["scores"].files.columns)
+            if stats.reasons and not stats.rows_out:
+                raise all_rejected("row", stats.reasons, inputs["scores"].files.columns)
             if bad.get("labels") and len(bad["labels"]) == sum(label_counts):
                 raise all_rejected("label", reasons["labels"], inputs["labels"].files.columns)
             to.claim_state(stack)
@@ -141,19 +143,17 @@ def _publish_output(
             raise
         # These files appear only when the block ends, after the output.
         for name, (files, _known, path) in inputs.items():
-            aside = Aside(path, files, stack)
+            rejected_file = RejectedFile(path, files, stack)
             for batch in rejected_batches(files, bad[name]):
-                aside.write(batch)
-            if aside.rows:
-                what = "rows" if name == "scores" else name
-                outcome.notes.append(f"Rejected {what} are in {path}")
+                rejected_file.write(batch)
+            stats.notes += rejected_file.notes("rows" if name == "scores" else name)
         if to.job.metrics:
             file = MetricsFile(to.job.metrics, stack)
             for row in sorted(metrics, key=lambda row: (row["window_start"], row["key"])):
                 file.write(row)
         to.drafts.publish()
     digests = (each.known.whole(len(bad[name])) for name, each in inputs.items())
-    return _Published(outcome, sum(digests, ()))
+    return _Published(stats, sum(digests, ()))
 
 
 def _finish(
@@ -164,8 +164,8 @@ def _finish(
     _: Any = None,
 ) -> None:
     model, files = next((model for top in models for model in top), None), {}
-    notes = published.outcome.notes + save_last_model(to.job, model)
-    outcome = replace(published.outcome, notes=notes)
+    notes = published.stats.notes + save_last_model(to.job, model)
+    stats = replace(published.stats, notes=notes)
     if model is not None and to.job.save_model:
         files["--save-model"] = to.job.save_model
     if to.saves:
@@ -175,15 +175,14 @@ def _finish(
             files["--state"] = to.saves.write_once(save.with_files(published.digests))
     to.drafts.remove(of_every_run=True)
     if to.receipt is None:
-        logging.getLogger(__name__).info(summary_of(outcome, None))
+        logging.getLogger(__name__).info(summary_of(stats, None))
         return
-    receipt = codec.pack(
-        "receipt",
-        counts=list(outcome.counts.items()),
-        reasons=list(outcome.reasons.items()),
-        totals=outcome.totals.to_bytes(),
+    receipt = _RECEIPT.pack(
+        counts=list(stats.counts.items()),
+        reasons=list(stats.reasons.items()),
+        totals=stats.totals.to_bytes(),
         notes=notes,
-        warnings=outcome.warnings,
+        warnings=stats.warnings,
         files={flag: (path, _digest(path)) for flag, path in files.items()},
     )
     storage.write_atomically(to.receipt, receipt)

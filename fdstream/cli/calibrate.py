@@ -2,13 +2,14 @@
 
 import argparse
 import os
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 
 from fdstream import storage
 from fdstream._base.errors import InputError
 from fdstream.cli.flags import add_flags, from_flags
 from fdstream.cli.job import Job
+from fdstream.cli.signals import stop_requests
 from fdstream.cli.spool import spooled
 from fdstream.io.addresses import WATCH, is_broker
 from fdstream.io.options import FileOptions
@@ -84,24 +85,47 @@ def _takes_late_files(job: Job, live: bool, runner: str | None) -> bool:
 def _run(
     job: Job, settings: Settings, options: FileOptions, args: argparse.Namespace, live: bool
 ) -> None:
+    from fdstream.local.summary import summary_of
+
+    if live:
+        _check_live_inputs(job)
     if args.runner and live:
         from fdstream.cli import beam_live
 
-        beam_live.run_live(job, settings, options, args)
+        stats = beam_live.run_live(job, settings, options, args)
     elif args.runner:
         from fdstream.cli import beam_files
 
-        beam_files.run_files(job, settings, options, args)
+        stats = beam_files.run_files(job, settings, options, args)
     elif live:
-        from fdstream.cli.live import run_live
+        from fdstream.local.live import LiveJob
 
-        run_live(job, settings, options)
+        with ExitStack() as stack:
+            live_job = LiveJob(job, settings, options, stack)
+            with stop_requests() as stop:
+                stats = live_job.run(stop)
     else:
-        from fdstream.cli.backfill import run_backfill
+        from fdstream.cli.progress import progress_bar
+        from fdstream.local.files import run_files
 
-        run_backfill(job, settings, options)
+        with progress_bar(job.quiet) as progress:
+            stats = run_files(job, settings, options, progress)
+    if stats is not None:
+        print(summary_of(stats, settings), file=job.summary_file)
     if job.report:
         _report(job.report, job.output, settings, options)
+
+
+def _check_live_inputs(job: Job) -> None:
+    from fdstream.io.live import is_live
+
+    labels = job.labels or ()
+    if len(job.input) > 1 or not is_live(job.input[0]):
+        raise InputError("a live run takes one live input of scores")
+    if len(labels) > 1 and any(map(is_live, labels)):
+        raise InputError("a live run takes one live input of labels, or files")
+    if job.input[0] in labels:
+        raise InputError("scores and labels need different sources")
 
 
 def _report(path: str, output: str, settings: Settings, options: FileOptions) -> None:

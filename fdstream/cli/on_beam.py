@@ -27,7 +27,7 @@ from fdstream.beam.shipping import write_wheel
 from fdstream.cli.flags import from_flags
 from fdstream.cli.job import Job
 from fdstream.io.options import FileOptions
-from fdstream.local.state import State
+from fdstream.local.state import RunState
 from fdstream.settings import Layout, Settings
 
 _IN_PROCESS = {"FnApiRunner": "apache_beam.runners.portability.fn_api_runner.FnApiRunner"}
@@ -97,7 +97,7 @@ def calibrate(
     job: Job,
     settings: Settings,
     args: argparse.Namespace,
-    state: State,
+    state: RunState,
     transform: Callable[..., Calibrate] = Calibrate,
 ) -> Calibrated:
     given = {entry.name: getattr(settings, entry.name) for entry in fields(settings)}

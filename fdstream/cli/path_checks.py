@@ -10,7 +10,6 @@ from itertools import permutations
 from fdstream import storage
 from fdstream._base.errors import InputError
 from fdstream.cli.job import Job
-from fdstream.cli.writing import beside
 from fdstream.io.addresses import KAFKA, PUBSUB, WATCH, KafkaAddress, is_broker, pubsub_path
 from fdstream.io.live import is_appendable
 from fdstream.io.names import is_hidden
@@ -20,6 +19,7 @@ from fdstream.io.paths import refuse_to_overwrite
 from fdstream.io.places import Inputs, identities
 from fdstream.io.published import LATEST
 from fdstream.io.tables import Tables
+from fdstream.local.outputs import default_path
 from fdstream.storage import identity
 
 _A_SAVE = "0000000001.fdstate"
@@ -81,7 +81,7 @@ def _targets(job: Job, live: bool, trial: bool) -> Iterator[_Target]:
     if not live and job.output != "-":
         defaults = {"rejected": not job.rejected, "rejected-labels": job.labels}
         for what in filter(defaults.get, defaults):
-            yield _plain(f"{what} beside -o", beside(Output(job.output), what), trial=trial)
+            yield _plain(f"{what} beside -o", default_path(job.output, what), trial=trial)
     if job.report is not None:
         yield _plain("--report", job.report)
     if job.save_model is not None:

@@ -1,1 +1,1 @@
-"""Runs in this process, as the command and `fdstream.calibrate` share them."""
+"""Backfills and live jobs in this process, for the command and for `fdstream.calibrate`."""

@@ -1,19 +1,18 @@
 """Rows that arrive over time: each waits, if it must, until its window's model is ready."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from sortedcontainers import SortedDict
 
 from fdstream._base.arrays import Ints
+from fdstream.io.messages import Row
 from fdstream.parse.events import Events
 from fdstream.streaming import rules
 from fdstream.streaming.engine import Engine
 from fdstream.streaming.groups import by_window
 from fdstream.streaming.predictions import Predictions
-
-Row = dict[str, Any]
 
 
 class _Piece(NamedTuple):

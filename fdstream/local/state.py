@@ -2,17 +2,16 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
-
-import pyarrow as pa
 
 from fdstream import storage
 from fdstream._base.errors import InputError
 from fdstream.io.saves import latest_save, read_save, save_before, write_save
+from fdstream.local.options import RunOptions
 from fdstream.settings import Settings
 from fdstream.streaming.migration import opened
-from fdstream.streaming.reader import Reader
 from fdstream.streaming.save import Save
 from fdstream.streaming.time_histogram import TimeHistogram
 
@@ -48,59 +47,55 @@ class SaveFolder:
         return write_save(self.path, save)
 
 
-class State:
-    """Holds the folder's lock until `stack` closes.
+class RunState:
+    """The save that a run begins from. Holds the lock on its folder until `stack` closes.
 
     Args:
-        warm_start: a save, or a folder of them, to begin from in place of this folder's latest.
-        rerun: whether to begin from the folder's last save before the input.
         input_times: reads a bounded input for its times, which is seldom needed.
 
     Attributes:
-        saves: the folder, if there is one.
+        folder: where the run saves, if it does.
         path: the file of the save that the run begins from.
         save: that save.
         input_start: as `migration.opened` was given it.
         goes_back: whether the run undoes what earlier ones learned.
+        notes: for the summary.
     """
 
     def __init__(
         self,
-        folder: str | None,
+        job: RunOptions,
         settings: Settings,
         stack: ExitStack,
-        warm_start: str | None = None,
-        rerun: bool = False,
         input_times: Callable[[], TimeHistogram] | None = None,
     ) -> None:
-        self.folder = folder
-        if folder:
-            _lock(folder, stack)
-        self.saves = SaveFolder(folder) if folder else None
-        self.path = self.saves.latest if self.saves else None
+        self._save_seconds, self._saved_at = job.save_seconds, time.monotonic()
+        if job.state:
+            _lock(job.state, stack)
+        self.folder = SaveFolder(job.state) if job.state else None
+        self.path = self.folder.latest if self.folder else None
         self.input_start: int | None = None
-        if warm_start:
-            self.path = latest_save(warm_start) or warm_start
-        elif rerun and folder and input_times and (times := input_times()).total:
-            self.path = save_before(folder, times.bulk_start())
+        if job.warm_start:
+            self.path = latest_save(job.warm_start) or job.warm_start
+        elif job.rerun and job.state and input_times and (times := input_times()).total:
+            self.path = save_before(job.state, times.bulk_start())
         self.save = read_save(self.path) if self.path else None
-        self.goes_back = rerun or bool(warm_start and settings.ignore_labels)
+        self.goes_back = job.rerun or bool(job.warm_start and settings.ignore_labels)
+        self.notes = [f"The rerun went back to {self.path or 'the very start'}"] * job.rerun
         if (stored := self.save) is not None:
             if stored.kept_from is None and input_times and (times := input_times()).total:
                 self.input_start = times.start()
             self.save = opened(stored, settings, self.input_start)
             self.goes_back |= self.save.as_of < stored.as_of
 
+    @property
+    def is_save_due(self) -> bool:
+        return self.folder is not None and time.monotonic() >= self._saved_at + self._save_seconds
+
     def write(self, save: Save) -> None:
-        if self.saves:
-            self.saves.write(save)
-
-
-def times_in(reader: Reader, batches: Iterable[pa.RecordBatch]) -> TimeHistogram:
-    return TimeHistogram.merged(
-        TimeHistogram.of(reader.read(batch).events.time, reader.settings.window_us)
-        for batch in batches
-    )
+        if self.folder:
+            self.folder.write(save)
+            self._saved_at = time.monotonic()
 
 
 def _lock(folder: str, stack: ExitStack) -> None:

@@ -1,6 +1,5 @@
 """The closing summary of a run, and the part of it that is a warning."""
 
-import sys
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -43,7 +42,7 @@ _IN_ORDER = {"matched", "before_score", "waiting", "late", "ignored"}
 
 
 @dataclass
-class Outcome:
+class RunStats:
     counts: Counter[str] = field(default_factory=Counter)
     reasons: Counter[str] = field(default_factory=Counter)
     """Why rows were rejected."""
@@ -57,33 +56,29 @@ class Outcome:
         return self.counts["rows_ok"] + self.counts["rows_cold"] + self.counts["rows_expired"]
 
 
-def summary_of(outcome: Outcome, settings: Settings | None) -> str:
+def summary_of(stats: RunStats, settings: Settings | None) -> str:
     """`settings` is None where nothing was learned."""
-    counts, out, rejected = outcome.counts, outcome.rows_out, outcome.reasons.total()
+    counts, out, rejected = stats.counts, stats.rows_out, stats.reasons.total()
     expired = f", {counts['rows_expired']:,} expired" if counts["rows_expired"] else ""
     lines = [
         f"Rows: {out + rejected:,} in, {out:,} out ({counts['rows_cold']:,} cold{expired}), "
         f"{rejected:,} rejected",
-        *(f"  {line}" for line in _row_faults(outcome)),
+        *(f"  {line}" for line in _row_faults(stats)),
     ]
     if deferred := counts["rows_deferred"]:
         lines.append(f"  the last {deferred:,} are sparse, so the next run learns and reports them")
     if settings is not None:
-        details = [_label_counts(counts, _LABEL_COUNTS), *outcome.warnings]
+        details = [_label_counts(counts, _LABEL_COUNTS), *stats.warnings]
         details += _learning_faults(counts, settings)
         lines += [_learned(counts, settings), *(f"  {line}" for line in details if line)]
-        lines += _quality(outcome.totals)
-    return "\n".join(lines + outcome.notes)
+        lines += _quality(stats.totals)
+    return "\n".join(lines + stats.notes)
 
 
-def print_summary(outcome: Outcome, settings: Settings | None, to_stderr: bool) -> None:
-    print(summary_of(outcome, settings), file=sys.stderr if to_stderr else sys.stdout)
-
-
-def warnings_of(outcome: Outcome, settings: Settings) -> list[str]:
+def warnings_of(stats: RunStats, settings: Settings) -> list[str]:
     """All that the summary says of input that was not used as given."""
-    counts = outcome.counts
-    rows = _row_faults(outcome)
+    counts = stats.counts
+    rows = _row_faults(stats)
     if counts["rows_expired"]:
         rows.append(f"{counts['rows_expired']:,} expired, being older than allowed_lateness")
     lost = [name for name in _LABEL_COUNTS if name.removeprefix("labels_") not in _IN_ORDER]
@@ -91,14 +86,14 @@ def warnings_of(outcome: Outcome, settings: Settings) -> list[str]:
     return [
         *(f"Rows: {line}" for line in rows),
         *(f"Labels: {line}" for line in labels),
-        *outcome.warnings,
+        *stats.warnings,
         *_learning_faults(counts, settings),
     ]
 
 
-def _row_faults(outcome: Outcome) -> list[str]:
-    counts = outcome.counts
-    lines = [f"{count:,} rejected: {why}" for why, count in outcome.reasons.most_common()]
+def _row_faults(stats: RunStats) -> list[str]:
+    counts = stats.counts
+    lines = [f"{count:,} rejected: {why}" for why, count in stats.reasons.most_common()]
     return lines + [
         f"{counts[name]:,} {text}" for name, text in _ROW_COUNTS.items() if counts[name]
     ]

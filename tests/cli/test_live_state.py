@@ -21,7 +21,8 @@ from streams import assert_as_expected, expected, make_rows
 
 from fdstream._base.errors import InputError
 from fdstream.io.saves import latest_save, read_save, write_save
-from fdstream.local.state import State
+from fdstream.local.options import RunOptions
+from fdstream.local.state import RunState
 from fdstream.settings import Settings
 
 
@@ -66,9 +67,9 @@ def test_where_there_are_no_locks_a_second_job_is_noticed_by_its_saves(tmp_path,
     source = write_rows(tmp_path / "in.jsonl", make_rows(20))
     assert calibrate(source, "-o", tmp_path / "out.csv", "--state", tmp_path / "state") == 0
     monkeypatch.setattr("fdstream.local.state._lock", lambda *_: None)
-    state = State(str(tmp_path / "state"), Settings(window=10), None)
+    state = RunState(RunOptions(state=str(tmp_path / "state")), Settings(window=10), None)
     state.write(state.save)
-    write_save(state.folder, state.save)
+    write_save(state.folder.path, state.save)
     with pytest.raises(InputError, match="another job"):
         state.write(state.save)
 
@@ -112,7 +113,7 @@ def test_a_row_far_ahead_does_not_wait_for_its_window():
 def test_a_quiet_label_source_holds_scores_only_for_the_stated_wait(tmp_path):
     scores, _ = apart(make_rows())
     shorter = (
-        "from fdstream.engine import rules; rules.LABEL_WAIT_SECONDS = 1; import fdstream.__main__"
+        "import fdstream.streaming.rules as r; r.LABEL_WAIT_SECONDS = 1; import fdstream.__main__"
     )
     flags = ["--labels", f"watch://{tmp_path}", "--window=10s", *flags_of(JOINED)]
     command = [COMMAND[0], "-c", shorter, "calibrate", "-", "-o", "-", *flags]

@@ -11,7 +11,7 @@ from nights import DAY, HOUR, START, YEAR_9999
 
 import fdstream
 from fdstream.cli import main
-from fdstream.local.batch import run_table
+from fdstream.local.tables import run_table
 from fdstream.settings import Settings
 
 COUNT = 2000

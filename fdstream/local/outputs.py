@@ -8,7 +8,9 @@ import pyarrow as pa
 from fdstream import storage
 from fdstream.io.files import Files
 from fdstream.io.output import Output, Writer, open_output
+from fdstream.local.options import RunOptions
 from fdstream.monitor import SCHEMA
+from fdstream.settings import Settings
 from fdstream.storage.atomic import private_path
 from fdstream.streaming.results import Calibrated
 
@@ -19,21 +21,16 @@ class DefaultPath(str):
     """A path that the user did not name, so that a file there is an earlier run's."""
 
 
-def beside(output: Output, what: str) -> DefaultPath:
-    """The default path for rows that are set aside. Readers of a directory pass over it."""
-    if output.path == "-":
+def default_path(output: str, what: str) -> DefaultPath:
+    """For rejected rows, beside the output. Readers of a directory pass over it."""
+    if output == "-":
         return DefaultPath(private_path(f"{what}.jsonl"))
-    if output.is_directory:
-        return DefaultPath(storage.join(output.path, f"_{what}.jsonl"))
-    return DefaultPath(f"{output.path}.{what}.jsonl")
+    if Output(output).is_directory:
+        return DefaultPath(storage.join(output, f"_{what}.jsonl"))
+    return DefaultPath(f"{output}.{what}.jsonl")
 
 
-def remove_if_default(path: str) -> None:
-    if isinstance(path, DefaultPath):
-        storage.delete(path)
-
-
-class Aside:
+class RejectedFile:
     """Rejected rows. Their file is written only if there are any."""
 
     def __init__(self, path: str, like: Files, stack: ExitStack) -> None:
@@ -48,17 +45,28 @@ class Aside:
         self._writer.write(batch)
         self.rows += len(batch)
 
-    def _remove_stale(self, failure: Any, *_: Any) -> None:
-        if failure is None and not self.rows:
-            remove_if_default(self.path)
+    def notes(self, what: str) -> list[str]:
+        return [f"Rejected {what} are in {self.path}"] if self.rows else []
+
+    def _remove_stale(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure is None and not self.rows and isinstance(self.path, DefaultPath):
+            storage.delete(self.path)
 
 
-def write_calibrated(calibrated: Calibrated, rows: Writer, rejected: Writer) -> None:
-    batch, is_rejected = calibrated
-    if is_rejected.any():
-        rejected.write(batch.filter(is_rejected))
-        batch = batch.filter(~is_rejected)
-    rows.write(batch)
+class RowWriter:
+    """Sends each calibrated row to the output, or to the file of rejected rows."""
+
+    def __init__(self, job: RunOptions, like: Files, settings: Settings, stack: ExitStack) -> None:
+        path = job.rejected or default_path(job.output, "rejected")
+        self.rejected = RejectedFile(path, like, stack)
+        self._rows = stack.enter_context(open_output(job.output, like, like.options, settings))
+
+    def write(self, calibrated: Calibrated) -> None:
+        batch, is_rejected = calibrated
+        if is_rejected.any():
+            self.rejected.write(batch.filter(is_rejected))
+            batch = batch.filter(~is_rejected)
+        self._rows.write(batch)
 
 
 class MetricsFile:

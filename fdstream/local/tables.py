@@ -12,20 +12,20 @@ import pyarrow as pa
 
 from fdstream import storage
 from fdstream._base.errors import CalibrationWarning, InputError
-from fdstream.io.digests import table_digest
-from fdstream.local.state import State, times_in
-from fdstream.local.summary import Outcome, summary_of, warnings_of
+from fdstream.local.backfill import BackfillRun
+from fdstream.local.inputs import TableInput
+from fdstream.local.options import RunOptions
+from fdstream.local.state import RunState
+from fdstream.local.summary import RunStats, summary_of, warnings_of
 from fdstream.model import Model
 from fdstream.monitor import SCHEMA
 from fdstream.parse.output_columns import ADDED
 from fdstream.parse.rows import NOT_KNOWN_YET
-from fdstream.parse.tables import Table, as_table
+from fdstream.parse.tables import as_table
 from fdstream.settings import Settings
-from fdstream.streaming.backfill import Backfill
 from fdstream.streaming.engine import Engine
 from fdstream.streaming.predictions import Predictions
 from fdstream.streaming.reader import Reader
-from fdstream.streaming.results import all_rejected, numbered
 
 
 @dataclass(frozen=True)
@@ -86,8 +86,8 @@ def calibrate(
         raise InputError("rerun goes back to an earlier save, so it needs state")
     checked = Settings.of({**settings, "separate_labels": labels is not None})
     checked = replace(checked, late_files=folder is not None)
-    run, outcome = run_table(table, checked, labels, folder, rerun, full_output)
-    for message in warnings_of(outcome, checked):
+    run, stats = run_table(table, checked, labels, folder, rerun, full_output)
+    for message in warnings_of(stats, checked):
         warnings.warn(message, CalibrationWarning, stacklevel=2)
     return run if full_output else run.table
 
@@ -99,16 +99,16 @@ def run_table(
     folder: str | None = None,
     rerun: bool = False,
     in_full: bool = False,
-) -> tuple[Run, Outcome]:
+) -> tuple[Run, RunStats]:
     """Unless `in_full`, the run has no metrics and no models, which take time."""
     if settings.timestamp is None:
         raise InputError("timestamp must name a column; without times, use fdstream.fit")
     table, labels = as_table(table), None if labels is None else as_table(labels)
-    reader, batches = _read(table, Reader.of_scores(settings))
+    scores = TableInput(table, Reader.of_scores(settings))
     metrics: list[dict[str, Any]] = []
     models: dict[str | None, Model] = {}
     with ExitStack() as stack:
-        state = State(folder, settings, stack, None, rerun, lambda: times_in(reader, batches))
+        state = RunState(RunOptions(state=folder, rerun=rerun), settings, stack, scores.times)
         engine = Engine(
             settings,
             state.save,
@@ -116,53 +116,26 @@ def run_table(
             metrics.append if in_full else None,
             judge=in_full,
         )
-        backfill = Backfill(engine, reader, state.save, BytesIO, saves=folder is not None)
-        digests: list[str] = []
-
-        def is_repeated(reader: Reader, batches: list[pa.RecordBatch]) -> bool:
-            if folder is None or settings.id:
-                return False
-            digests.append(table_digest(batches, reader.input))
-            return state.save is not None and digests[-1] in state.save.files
-
-        repeated = is_repeated(reader, batches)
-        for batch in batches:
-            backfill.add_scores(batch, repeated)
-        if backfill.rows and not backfill.valid_rows:
-            raise all_rejected("row", backfill.results.reasons, table.names)
+        run = BackfillRun(engine, state, scores, BytesIO)
+        run.add_scores(scores.marked(state), lambda: table.names)
         if labels is not None:
-            has_served = "probability" in labels.names
-            of_labels = _read(labels, Reader.of_labels(settings).with_probabilities(has_served))
-            _add_labels(backfill, *of_labels, is_repeated(*of_labels))
-        backfill.run()
-        added = [batch.select(ADDED) for batch, _ in backfill.results.onto(numbered(batches))]
+            reader = Reader.of_labels(settings).with_probabilities("probability" in labels.names)
+            _add_labels(run, TableInput(labels, reader), state)
+        run.replay()
+        added = [batch.select(ADDED) for batch, _ in run.onto(scores.batches)]
         added = added or [Predictions.expired(0).onto_batch(pa.record_batch({}))]
         calibrated = table.with_columns(pa.Table.from_batches(added))
-        if backfill.save is not None:
-            state.write(backfill.save.with_files(() if backfill.results.reasons else digests))
-    outcome = Outcome(engine.counts, backfill.results.reasons, engine.totals)
-    outcome.warnings += backfill.warnings
-    counts = engine.counts + Counter(rows_rejected=outcome.reasons.total())
+        run.save()
+    counts = engine.counts + Counter(rows_rejected=scores.reasons.total())
     rows = table.like(pa.Table.from_pylist(metrics, SCHEMA)) if in_full else None
-    return Run(calibrated, rows, counts, models, summary_of(outcome, settings)), outcome
+    return Run(calibrated, rows, counts, models, summary_of(run.stats, settings)), run.stats
 
 
-def _add_labels(
-    backfill: Backfill, reader: Reader, batches: list[pa.RecordBatch], repeated: bool
-) -> None:
-    reasons: Counter[str] = Counter()
-    for batch in batches:
-        reasons.update(reason for _, reason in backfill.add_labels(reader, batch, repeated))
-    # There is no output in which a label could be set aside, and none may be lost in silence.
-    del reasons[f"{reader.settings.label} is blank"], reasons[NOT_KNOWN_YET]
+def _add_labels(run: BackfillRun, labels: TableInput, state: RunState) -> None:
+    run.add_labels(labels, labels.marked(state))
+    # There is no output for a rejected label, and none may be lost in silence.
+    reasons = labels.reasons
+    del reasons[f"{labels.reader.settings.label} is blank"], reasons[NOT_KNOWN_YET]
     if reasons:
         causes = "; ".join(f"{reason} ({count:,})" for reason, count in reasons.most_common())
         raise InputError(f"some rows of labels cannot be read: {causes}")
-
-
-def _read(table: Table, reader: Reader) -> tuple[Reader, list[pa.RecordBatch]]:
-    """The reader once it knows how times are written, and the columns that it needs."""
-    reader = reader.with_optional_time(table.has)
-    with reader.suggesting_delay():
-        batches = table.batches(reader.columns)
-    return reader.settled(lambda wanted: (batch.select(wanted) for batch in batches)), batches

@@ -1,6 +1,5 @@
-"""The work of `fdstream apply`."""
+"""Scoring files with saved models."""
 
-import argparse
 import glob
 import os
 from contextlib import ExitStack
@@ -11,45 +10,45 @@ import numpy as np
 
 from fdstream import storage
 from fdstream._base.errors import InputError
-from fdstream.cli.job import Job
-from fdstream.cli.progress import Progress
-from fdstream.cli.writing import Aside, beside, write_calibrated
 from fdstream.io.ahead import one_ahead
 from fdstream.io.files import FileOptions, Files
-from fdstream.io.output import Output, open_output
 from fdstream.io.published import LATEST, read_latest
-from fdstream.local.summary import Outcome, print_summary
+from fdstream.local.options import Progress, RunOptions
+from fdstream.local.outputs import RowWriter
+from fdstream.local.summary import RunStats
 from fdstream.model import Model, load
 from fdstream.streaming.fixed_model import ModelOfKey, fixed_reader, serve_fixed
 from fdstream.streaming.results import Results, all_rejected
 
 
-def apply_to_files(job: Job, options: FileOptions, args: argparse.Namespace) -> None:
-    columns = {name: getattr(args, name) for name in ("score", "key", "segment") if name in args}
-    example, models = _models(args.model, keyed="key" in columns)
-    files = Files(job.input, options)
+def apply_to_files(
+    job: RunOptions,
+    model: str,
+    columns: dict[str, object],
+    options: FileOptions,
+    progress: Progress,
+) -> RunStats:
+    """`columns` holds those of the settings `score`, `key` and `segment` that were given."""
+    example, models = _models(model, keyed="key" in columns)
+    files, stats = Files(job.input, options), RunStats()
     if "score" not in columns and len(example.members) == 1 and files.has(example.members[0]):
-        columns["score"] = example.members
+        columns = columns | {"score": example.members}
     reader = fixed_reader(example, **columns)
     files.require(reader.columns)
-    output, outcome = Output(job.output, files, options), Outcome()
-    with ExitStack() as stack, Progress(job.quiet) as progress:
-        rejected = Aside(job.rejected or beside(output, "rejected"), files, stack)
-        writer = stack.enter_context(open_output(job.output, files, options, reader.settings))
-        for batch in one_ahead(files.batches(progress=progress.bytes("scoring", files.size))):
+    with ExitStack() as stack:
+        writer = RowWriter(job, files, reader.settings, stack)
+        for batch in one_ahead(files.batches(progress=progress("scoring", files.size, "B"))):
             parsed, results = reader.read(batch), Results(BytesIO())
             served = serve_fixed(models, parsed.events, reader.settings)
             results.add(np.arange(len(batch)) if parsed.kept is None else parsed.kept, served)
             results.add_rejected(parsed.rejected)
-            served.count(outcome.counts)
-            outcome.reasons += results.reasons
-            for calibrated in results.onto([(0, batch)]):
-                write_calibrated(calibrated, writer, rejected)
-        if outcome.reasons and not outcome.counts.total():
-            raise all_rejected("row", outcome.reasons, files.columns)
-    if rejected.rows:
-        outcome.notes.append(f"Rejected rows are in {rejected.path}")
-    print_summary(outcome, None, job.uses_stdout)
+            served.count(stats.counts)
+            stats.reasons += results.reasons
+            writer.write(*results.onto([(0, batch)]))
+        if stats.reasons and not stats.counts.total():
+            raise all_rejected("row", stats.reasons, files.columns)
+    stats.notes += writer.rejected.notes("rows")
+    return stats
 
 
 def _models(path: str, keyed: bool) -> tuple[Model, ModelOfKey]:
