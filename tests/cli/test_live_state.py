@@ -13,6 +13,7 @@ from command import (
     read_rows,
     start_pipe,
     through_pipe,
+    with_stdin,
     write_rows,
 )
 from conformance import apart
@@ -23,6 +24,7 @@ from fdstream._base.errors import InputError
 from fdstream.io.saves import latest_save, read_save, write_save
 from fdstream.local.options import RunOptions
 from fdstream.local.state import RunState
+from fdstream.model import load
 from fdstream.settings import Settings
 
 
@@ -47,6 +49,17 @@ def test_rows_held_before_any_window_closes_survive_a_stop(tmp_path):
     assert process.wait(60) == 0
     assert (process.stdout.read(), waiting_rows(tmp_path)) == ("", 2)
     assert_as_expected(through_pipe(lines_of(rows[2:]), *flags)[0], expected(rows))
+
+
+def test_a_job_on_the_wall_clock_learns_the_rows_that_a_save_held(tmp_path):
+    rows, state = traffic(2), ["--state", tmp_path / "state", "--window=1h"]
+    rows = rows[: len(on_day(rows, 0)) + 1]
+    with_stdin(lines_of(rows), "calibrate", "-", "-o", tmp_path / "out.csv", *state)
+    assert len(read_save(str(tmp_path / "state")).held_events) == 1
+    flags = ["--timestamp=none", "--save-model", tmp_path / "model.json", *state]
+    with_stdin(lines_of([{"score": 0.5}]), "calibrate", "-", "-o", "-", *flags)
+    assert read_save(str(tmp_path / "state")).held is None
+    assert load(str(tmp_path / "model.json")).rows == len(rows)
 
 
 def test_a_second_job_is_refused_and_a_killed_one_leaves_no_lock(tmp_path, capsys):

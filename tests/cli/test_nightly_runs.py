@@ -30,6 +30,8 @@ from fdstream.cli import main
 from fdstream.io.saves import read_save
 
 ROWS = traffic(4, per_day=1000)
+FEW_WINDOWS = {"window": "6h"}
+"""For tests in which the number of windows is not the point: each costs a fit."""
 every_kind = pytest.mark.parametrize("kind", Nights.KINDS)
 on_files = pytest.mark.parametrize("kind", ["python", "beam"])
 
@@ -38,6 +40,11 @@ def assert_same(rows, wanted):
     found = probabilities(rows)
     assert any(found.values())
     assert found == pytest.approx({id: wanted[id] for id in found}, abs=1e-9)
+
+
+def alternating(kind, day):
+    """A run on Beam takes seconds. Every other night is enough for it to read and write saves."""
+    return kind if day % 2 else "python"
 
 
 def with_labels_late(nights, kind, days, longest):
@@ -52,9 +59,9 @@ def with_labels_late(nights, kind, days, longest):
 
 
 def test_labels_that_come_nights_late_are_learned(tmp_path):
-    nights = Nights(tmp_path, **JOINED)
+    nights = Nights(tmp_path, **JOINED, **FEW_WINDOWS)
     found, scores, labels = with_labels_late(nights, "files", 8, longest=DAY)
-    assert_same(found, unbroken(scores, labels, **JOINED))
+    assert_same(found, unbroken(scores, labels, **JOINED, **FEW_WINDOWS))
 
 
 def test_cohorts_wait_for_labels_that_are_delivered_past_the_horizon(tmp_path):
@@ -68,14 +75,14 @@ def test_cohorts_wait_for_labels_that_are_delivered_past_the_horizon(tmp_path):
 @pytest.mark.parametrize("empty_night", Nights.KINDS)
 def test_a_label_file_that_is_a_night_late_is_no_outage(empty_night, tmp_path):
     scores, labels = positives_apart(traffic(8, per_day=600))
-    nights, found = Nights(tmp_path, **JOINED), []
+    nights, found = Nights(tmp_path, **JOINED, **FEW_WINDOWS), []
     for day in range(8):
         days = {2: [], 3: [2, 3]}.get(day, [day])
         tonight = [label for label in labels if day_of(label) in days]
         found += nights.run(
             "python" if tonight else empty_night, on_day(scores, day), labels=tonight
         )
-    assert_same(found, unbroken(scores, labels, **JOINED))
+    assert_same(found, unbroken(scores, labels, **JOINED, **FEW_WINDOWS))
 
 
 @pytest.mark.parametrize("ahead", [YEAR, 75 * YEAR])
@@ -83,7 +90,7 @@ def test_a_label_file_that_is_a_night_late_is_no_outage(empty_night, tmp_path):
 def test_one_label_far_ahead_changes_nothing(id, ahead, tmp_path):
     scores, labels = positives_apart(ROWS, HOUR)
     labels = [scores[label["id"]] | {"known": label["timestamp"]} for label in labels]
-    settings = JOINED | {"id": id, "horizon": "6h", "label_time": "known"}
+    settings = JOINED | FEW_WINDOWS | {"id": id, "horizon": "6h", "label_time": "known"}
     nights, found = Nights(tmp_path, **settings), []
     for day in range(4):
         tonight = [label for label in labels if (label["known"] - START) // DAY == day]
@@ -109,7 +116,7 @@ def test_rows_with_wrong_times_are_scored_and_move_no_save(kind, tmp_path):
 @on_files
 def test_a_whole_file_in_the_wrong_year_is_not_believed(kind, tmp_path):
     nights = Nights(tmp_path)
-    nights.run(kind, on_day(ROWS, 0))
+    nights.run("python", on_day(ROWS, 0))
     nights.run(kind, [row | {"timestamp": row["timestamp"] + YEAR} for row in on_day(ROWS, 1)])
     assert_same(nights.run(kind, on_day(ROWS, 1)), unbroken(ROWS))
 
@@ -192,7 +199,8 @@ def test_a_row_that_comes_again_with_its_label_teaches_just_the_label(kind, tmp_
     for day in range(4):  # each night exports the last two days, with the labels known by then
         export = on_day(rows, day - 1) + on_day(rows, day)
         unknown, end = {"label": 0, "known": None}, START + (day + 1) * DAY
-        found += nights.run(kind, [r | unknown if (r["known"] or 0) >= end else r for r in export])
+        export = [row | unknown if (row["known"] or 0) >= end else row for row in export]
+        found += nights.run(alternating(kind, day), export)
     assert_same(found, unbroken(rows, **settings))
 
 
@@ -221,7 +229,7 @@ def test_a_runner_continues_as_this_process_does_with_a_newer_file_first(tmp_pat
 @every_kind
 def test_scores_delivered_twice_count_once(kind, tmp_path):
     scores, labels = positives_apart(ROWS, HOUR)
-    nights = Nights(tmp_path, **JOINED | {"horizon": "6h"})
+    nights = Nights(tmp_path, **JOINED | FEW_WINDOWS | {"horizon": "6h"})
     again = [row | {"timestamp": row["timestamp"] + 2} for row in scores]
     twice = sorted(scores + again, key=lambda row: row["timestamp"])
     found = nights.run(kind, twice, labels=labels)
@@ -243,20 +251,21 @@ def test_a_zero_corrected_to_one_is_positive(kind, tmp_path):
     settings = JOINED | {"label": "label", "horizon": "2d", "window": "6h"}
     nights, found = Nights(tmp_path, **settings), []
     for day in range(4):
-        found += nights.run(kind, on_day(scores, day), labels=on_day(zeros + ones, day))
+        tonight = on_day(zeros + ones, day)
+        found += nights.run(alternating(kind, day), on_day(scores, day), labels=tonight)
     negatives = [zero for zero, row in zip(zeros, ROWS, strict=True) if not row["label"]]
     assert_same(found, unbroken(scores, negatives + ones, **settings))
 
 
 @on_files
 def test_a_day_is_rerun_after_a_fix(kind, tmp_path):
-    nights = Nights(tmp_path)
+    nights = Nights(tmp_path, **FEW_WINDOWS)
     nights.run("python", on_day(ROWS, 0))
     nights.run("python", [row | {"label": 1 - row["label"]} for row in on_day(ROWS, 1)])
     nights.run("python", on_day(ROWS, 2))
     found = nights.run(kind, on_day(ROWS, 1), rerun=True) + nights.run("python", on_day(ROWS, 2))
-    assert_same(found, unbroken(ROWS))
-    assert_same(nights.run("python", on_day(ROWS, 0), rerun=True), unbroken(ROWS))
+    assert_same(found, unbroken(ROWS, **FEW_WINDOWS))
+    assert_same(nights.run("python", on_day(ROWS, 0), rerun=True), unbroken(ROWS, **FEW_WINDOWS))
 
 
 def test_a_rerun_of_part_of_a_run_is_refused(tmp_path):
@@ -307,7 +316,7 @@ def test_a_file_of_scores_that_comes_after_its_horizon_is_learned_whole(kind, tm
     scores, labels = positives_apart(ROWS, HOUR)
     nights = Nights(tmp_path, **JOINED | {"horizon": "2h"})
     for day in (0, 2, 1, 3):
-        nights.run(kind if day % 2 else "python", on_day(scores, day), labels=on_day(labels, day))
+        nights.run(alternating(kind, day), on_day(scores, day), labels=on_day(labels, day))
     learned = [row for row in ROWS if row["timestamp"] < START + 4 * DAY - 3 * HOUR]
     ((_, _, models),) = read_save(str(nights.state)).keys
     assert fdstream.Model.from_bytes(models[-1][1]).rows == len(learned)
@@ -316,7 +325,7 @@ def test_a_file_of_scores_that_comes_after_its_horizon_is_learned_whole(kind, tm
 
 
 def test_the_latest_model_goes_back_only_on_a_rerun(tmp_path):
-    nights = Nights(tmp_path, models=tmp_path / "models")
+    nights = Nights(tmp_path, models=tmp_path / "models", **FEW_WINDOWS)
     times = []
     for day, rerun in ((0, False), (1, False), (2, False), (1, False), (1, True)):
         nights.run("files", on_day(ROWS, day), rerun=rerun)
@@ -343,7 +352,7 @@ def test_python_warns_of_what_the_summary_would_and_is_otherwise_silent(tmp_path
 def test_held_rows_keep_their_labels_when_labels_begin_to_come_apart(kind, tmp_path):
     scores, labels = positives_apart(ROWS, longest=1)
     cut = next(row["id"] for row in ROWS if row["timestamp"] >= START + 2 * DAY) + 2
-    nights = Nights(tmp_path, horizon="6h", silence="negative")
+    nights = Nights(tmp_path, horizon="6h", silence="negative", **FEW_WINDOWS)
     nights.run("python", ROWS[:cut])
     assert len(read_save(str(nights.state)).held_events) == 2
     later = [label for label in labels if label["id"] >= cut]

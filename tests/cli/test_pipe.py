@@ -1,4 +1,4 @@
-"""The live job, as a real process on real pipes."""
+"""The live job, on real pipes."""
 
 import base64
 import json

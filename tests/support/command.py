@@ -1,8 +1,14 @@
 """Driving the `fdstream` command."""
 
 import json
+import logging
+import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from tempfile import TemporaryFile
+from unittest.mock import patch
 
 from streams import WINDOW
 
@@ -37,7 +43,28 @@ def start_pipe(*flags):
 
 def through_pipe(text, *flags):
     """The rows that come out, and standard error."""
-    process = start_pipe(*flags)
-    out, errors = process.communicate(text, timeout=120)
-    assert process.returncode == 0, errors
+    out, errors = with_stdin(text, "calibrate", "-", "-o", "-", "--window", f"{WINDOW}s", *flags)
     return [json.loads(line) for line in out.splitlines() if line.startswith("{")], errors
+
+
+def with_stdin(text, *words):
+    """Standard output and error of a command that reads a real pipe, but runs in this process."""
+    with ExitStack() as stack:
+        out, errors = (stack.enter_context(TemporaryFile("a+", 1)) for _ in range(2))
+        reading, writing = os.pipe()
+        sent = stack.enter_context(ThreadPoolExecutor(1)).submit(_send, text, writing)
+        stdin = stack.enter_context(open(reading))
+        logging.root.addHandler(log := logging.StreamHandler(errors))
+        stack.callback(logging.root.removeHandler, log)
+        with patch.multiple(sys, stdin=stdin, stdout=out, stderr=errors):
+            code = main(list(map(str, words)))
+        for file in (out, errors):
+            file.seek(0)
+        assert code == 0, errors.read()
+        sent.result()
+        return out.read(), errors.read()
+
+
+def _send(text, descriptor):
+    with open(descriptor, "w") as pipe:
+        pipe.write(text)

@@ -1,12 +1,13 @@
 """Days of traffic, and one run of each kind of job on a part of it."""
 
+import pickle
 import secrets
-import subprocess
 import warnings
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
-from command import COMMAND, lines_of, read_rows, write_rows
+from command import lines_of, read_rows, with_stdin, write_rows
 
 import fdstream
 from fdstream.cli import main
@@ -55,6 +56,13 @@ def probabilities(rows):
 
 
 def unbroken(rows, labels=None, **settings):
+    """The probabilities from one run on all the rows. Tests that ask for the same one share it."""
+    return dict(_unbroken(pickle.dumps((rows, labels, settings))))
+
+
+@cache
+def _unbroken(arguments):
+    rows, labels, settings = pickle.loads(arguments)
     labels = None if labels is None else pa.Table.from_pylist(labels)
     with warnings.catch_warnings(action="ignore"):
         found = fdstream.calibrate(pa.Table.from_pylist(rows), labels=labels, **settings)
@@ -85,10 +93,7 @@ class Nights:
         if labels is not None:
             flags.append(f"--labels={write_rows(self._new_path(), labels)}")
         if kind == "pipe":
-            command = [*COMMAND, "calibrate", "-", *flags]
-            ran = subprocess.run(command, input=lines_of(rows), capture_output=True, text=True)
-            assert ran.returncode == 0, ran.stderr
-            print(ran.stdout)
+            print(with_stdin(lines_of(rows), "calibrate", "-", *flags)[0])
         else:
             paths = [str(write_rows(self._new_path(), each)) for each in files]
             assert main(["calibrate", *paths, *flags, *self._runner * (kind == "beam")]) == 0
