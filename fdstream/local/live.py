@@ -162,6 +162,7 @@ class LiveJob:
         for batch, repeated in known.batches(labels.files, reader.columns):
             parsed = reader.read(batch)
             self._file_ids = IdSample.merged([self._file_ids, parsed.ids])
+            labels.reasons.update(why for _, why in parsed.rejected)
             rows = ((why, to_rows(batch[at : at + 1])[0]) for at, why in parsed.rejected)
             dead_letters = [reader.dead_letter(why, row=row) for why, row in rows]
             self._add_labels(LiveBatch(dead_letters=dead_letters))
@@ -172,7 +173,7 @@ class LiveJob:
                 new.append(parsed.events)
         for events in new:
             self._add_labels(LiveBatch(events=repeats.mark(events, counts)))
-        self._digests = known.whole(counts["labels_rejected"])
+        self._digests = labels.digests
 
     def _fingerprint(self, events: Events, source: str) -> None:
         if self._keeps_fingerprints:

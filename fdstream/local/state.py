@@ -81,7 +81,8 @@ class RunState:
             self.path = save_before(job.state, times.bulk_start())
         self.save = read_save(self.path) if self.path else None
         self.goes_back = job.rerun or bool(job.warm_start and settings.ignore_labels)
-        self.notes = [f"The rerun went back to {self.path or 'the very start'}"] * job.rerun
+        start = self.path or "the very start"
+        self.notes = [f"The rerun went back to {start}"] if job.rerun else []
         if (stored := self.save) is not None:
             if stored.kept_from is None and input_times and (times := input_times()).total:
                 self.input_start = times.start()
