@@ -2,12 +2,17 @@
 
 import hashlib
 import json
+import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, TypeAlias, TypeVar
 
 import apache_beam as beam
+import grpc  # type: ignore[import-untyped]
 from apache_beam.pipeline import AppliedPTransform, PipelineVisitor
 from apache_beam.pvalue import AsIter, PCollection, TaggedOutput
+from apache_beam.runners.runner import PipelineResult, PipelineState
 from apache_beam.transforms.window import (
     BoundedWindow,
     FixedWindows,
@@ -37,6 +42,24 @@ UNSTAMPED = EARLIEST + MILLISECOND
 """An element with no event time is at most here, as runners round to a millisecond."""
 MOST_STATE_BYTES = 72 << 20
 """Past 80 MB in one value, a Dataflow job hangs with no error that names the cause."""
+
+FLINK_LAG = "2s"
+FLINK_LIVE_FLAGS = (
+    # The watermark overtakes an open bundle. Short bundles, and a lag of many of them, keep
+    # in-order rows on time. The option's name is spelt as Beam spells it.
+    "--max_bundle_time_mills=50",
+    # Otherwise a savepoint holds an open bundle's outputs by number, and a new submission numbers
+    # them differently.
+    "--finish_bundle_before_checkpointing",
+    # Otherwise Flink deletes the checkpoints, and so the model, on a cancel or a final failure.
+    "--externalized_checkpoints_enabled",
+    "--retain_externalized_checkpoints_on_cancellation",
+)
+
+_WORKERS_ERROR = re.compile(
+    r"(?:fdstream\.[\w.]+Error: |Error: (?=\[Errno))(.*?)(?: \[while running|$)", re.M
+)
+_EXCEPTION = re.compile(r"^(?:Caused by: )?([\w.]+(?:Error|Exception): .*)", re.M)
 
 windowed: Callable[[object, int, Windows], WindowedValue] = create
 """An output at an event time in microseconds. It is several times quicker than the public way."""
@@ -207,6 +230,53 @@ def unread_outputs(pipeline: beam.Pipeline, but: list[PCollection[Any]]) -> list
     read |= {side.pvalue for step in steps for side in step.side_inputs}
     outputs: Iterator[list[Any]] = (list(step.outputs.values()) for step in steps)
     return [of_step[0] for of_step in outputs if of_step and read.isdisjoint(of_step)]
+
+
+def run_name(runner: str) -> str:
+    """Beam does not know FnApiRunner by its short name."""
+    return f"apache_beam.runners.portability.fn_api_runner.{FN_API}" if runner == FN_API else runner
+
+
+def live_runner(runner: str) -> str:
+    """DirectRunner would fall back, unseen, to a runner that never closes a live window."""
+    if runner not in ("DirectRunner", PRISM):
+        return runner
+    # Prism spins in a thread for each bundle that is ending. With only a thread for each core,
+    # none is left to hear that it has ended.
+    os.environ.setdefault("GOMAXPROCS", str(max(16, os.cpu_count() or 1)))
+    return PRISM
+
+
+def final_state(result: PipelineResult, on_dataflow: bool) -> str:
+    """Beam raises an error for any state but DONE. This does only for a failure."""
+    while True:
+        try:
+            return str(result.wait_until_finish())
+        except Exception as error:
+            # Beam gives up with an assertion once a drain or a cancel has taken 50 seconds.
+            if on_dataflow and isinstance(error, AssertionError):
+                continue
+            if "JobCancellationException" in str(error):  # Flink's job server calls this FAILED
+                return PipelineState.CANCELLED
+            as_asked = (PipelineState.CANCELLED, PipelineState.UPDATED, PipelineState.DRAINED)
+            with suppress(grpc.RpcError):
+                if (state := result.state) in as_asked:
+                    return str(state)
+            raise
+
+
+def own_error(error: Exception) -> str | None:
+    """The message of an error of ours on a worker, which a runner hands back as text."""
+    found: list[str] = _WORKERS_ERROR.findall(str(error))
+    return found[-1] if found else None
+
+
+def cause_of(error: Exception) -> str:
+    """The last exception that a runner's text names. Beam has logged the whole of that text."""
+    if isinstance(error, grpc.FutureTimeoutError | grpc.RpcError):
+        return "the job server does not answer"
+    found = _EXCEPTION.findall(str(error))
+    return str(found[-1]) if found else " ".join(str(error).split()) or type(error).__name__
 
 
 def python_hints(row_type: object) -> dict[str, object]:

@@ -109,7 +109,8 @@ class WriteMessages(beam.PTransform[Any, Any]):
     """Dicts as JSON to a Kafka or Pub/Sub topic, `-`, or a worker's .jsonl file. At least once.
 
     A row from `ReadMessages(keys=True)` goes to Kafka with its key. Unless rows can be `keyed`, a
-    compacted topic is refused now rather than at the first row.
+    compacted topic is refused now rather than at the first row. Where Python does the writing,
+    the result is an empty collection whose watermark follows it.
     """
 
     def __init__(self, uri: str, expansion_service: str | None = None, keyed: bool = True) -> None:
@@ -121,10 +122,12 @@ class WriteMessages(beam.PTransform[Any, Any]):
         if self._uri.startswith(PUBSUB) and runner in _BEAMS_PUBSUB:
             require_client(self._uri)
             payloads = rows | "Encode" >> beam.Map(_without_key)
-            return payloads | "Pub/Sub" >> beam.io.WriteToPubSub(pubsub_path(self._uri, "topics"))
+            _ = payloads | "Pub/Sub" >> beam.io.WriteToPubSub(pubsub_path(self._uri, "topics"))
+            return None
         if is_for_java(self._uri, self._expansion_service, runner):
             address = KafkaAddress.parse(self._uri)
-            return java_kafka.write(rows, address, self._expansion_service, self._keyed)
+            java_kafka.write(rows, address, self._expansion_service, self._keyed)
+            return None
         if runner == _runners.DATAFLOW:
             raise InputError(f"a live job on Dataflow writes to Kafka or Pub/Sub; got {self._uri}")
         open_sink(self._uri, self._keyed).close()  # fail now rather than on a worker

@@ -158,7 +158,7 @@ class Calibrate(_runners.TransformWithLabels):
     def _add_saves(self, out: Calibrated) -> None:
         if self._state is not None:
             _ = out.topology.metrics  # they may be taken later, and a save must have their state
-            out.topology.write_live_saves(self._state, positions=(), after=[out.scores])
+            out.topology.write_live_saves(self._state)
 
 
 def _new_model(message: Message) -> Iterator[Model]:

@@ -80,7 +80,7 @@ def read(
 
 def write(
     rows: PCollection[Any], address: KafkaAddress, expansion_service: str | None, keyed: bool
-) -> object:
+) -> None:
     options = for_java(address)
     try:
         needs_keys = is_compacted(_admin(address).settings())
@@ -92,7 +92,7 @@ def write(
         raise keys_needed(address)
     transform = WriteToKafka(options, address.topic, expansion_service=expansion_service)
     encoded = beam.Map(_key_and_value, str(address) if needs_keys else None)
-    return rows | "Encode" >> encoded | "Kafka" >> transform
+    _ = rows | "Encode" >> encoded | "Kafka" >> transform
 
 
 @contextmanager
@@ -109,7 +109,7 @@ def watching_partitions(address: KafkaAddress) -> Iterator[None]:
                 if added := sorted(partitions - first):
                     _LOG.error(
                         f"{address} has new partitions {added}, which this job does not read; "
-                        "docs/flink.md says how to replace its reader"
+                        "docs/guides/flink.md says how to replace its reader"
                     )
             done.wait(_WATCH_SECONDS)
 

@@ -1,5 +1,6 @@
 """Gathering the steps' snapshots into saves: one after bounded input, and many on live input."""
 
+import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -11,8 +12,10 @@ import apache_beam as beam
 from apache_beam.pvalue import TaggedOutput
 from apache_beam.utils.timestamp import Timestamp
 
+from fdstream import storage
 from fdstream._base.codec import Format
 from fdstream._base.durations import SECOND, from_datetime
+from fdstream._base.errors import InputError
 from fdstream.beam import _runners
 from fdstream.beam._runners import Outputs
 from fdstream.beam.counters import report
@@ -136,6 +139,11 @@ class LiveSaveStep(StatefulStep):
         part, stored = SavePart.from_bytes(data), context.header.read()
         header = _Header(**_HEADER.unpack(stored)) if stored else _Header()
         if not stored:
+            if not (storage.is_url(self._folder) or os.path.isdir(self._folder)):
+                raise InputError(
+                    f"this worker has no folder {self._folder}; on a cluster, the state must be on "
+                    "storage that both the workers and the launcher can reach"
+                )
             context.set_timer(_END_OF_TIME)
         # The snapshots for a boundary are sent at its very time, so this timer is just after it.
         due = self.plan.due(self._saves.boundary_after(part.window)) + _runners.MILLISECOND

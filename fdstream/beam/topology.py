@@ -117,12 +117,15 @@ class Topology:
     def write_live_saves(
         self,
         folder: str,
-        positions: Iterable[PCollection[bytes]],
-        after: Iterable[PCollection[Any]],
+        positions: Iterable[PCollection[bytes]] = (),
+        after: Iterable[PCollection[Any]] = (),
     ) -> None:
-        """A save waits until the collections in `after` have passed its time."""
+        """A save waits until its rows are served, and have passed the collections in `after`."""
         prefix = f"{self.plan.name}.Save."
-        waits = [emptied(each, f"{prefix}Await{n}", bytes) for n, each in enumerate(after)]
+        waits = [
+            emptied(each, f"{prefix}Await{n}", bytes)
+            for n, each in enumerate([self.scored, *after])
+        ]
         parts = [*self._parts, *positions, *waits] | f"{prefix}Parts" >> beam.Flatten()
         keyed = parts | f"{prefix}OneKey" >> beam.Map(_with_one_key)
         real_time = has_real_time_timers(self._pipeline)

@@ -1,4 +1,4 @@
-"""`Calibrate` for Beam YAML, whose every collection has a schema. docs/yaml.md shows its use.
+"""`Calibrate` for Beam YAML, whose every collection has a schema. docs/guides/yaml.md shows its use.
 
 The times that it adds are ISO text: YAML's Parquet and Avro writers refuse a Beam `Timestamp`, and
 its JSON and CSV writers garble one.

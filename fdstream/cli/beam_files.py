@@ -1,7 +1,6 @@
 """`fdstream calibrate --runner` on files."""
 
 import argparse
-import os
 import secrets
 import tempfile
 from collections.abc import Iterable
@@ -29,11 +28,9 @@ from fdstream.local.models import behind_latest
 from fdstream.local.outputs import default_path
 from fdstream.local.state import RunState
 from fdstream.local.summary import RunStats
+from fdstream.parse.output_columns import PROBABILITY
 from fdstream.settings import Settings
 from fdstream.streaming.reader import Reader
-
-# Set in a Flex Template's image. Its launcher stores a new job for each run.
-_FLEX_TEMPLATE = "FLEX_TEMPLATE_PYTHON_PY_FILE"
 
 
 def run_files(
@@ -55,7 +52,7 @@ def run_files(
             rejected = default_path(job.output, "rejected-labels")
             inputs["labels"] = Input(given.files, given.compare_with(state), rejected)
             settings = replace(settings, time_format=given.reader.settings.time_format)
-            columns = given.reader.with_probabilities(given.files.has("probability")).columns
+            columns = given.reader.with_probabilities(given.files.has(PROBABILITY)).columns
             labels = pipeline | "ReadLabels" >> ReadFiles(
                 given.files, columns, given.known.repeated
             )
@@ -77,7 +74,7 @@ def run_files(
         if not on_beam.only_builds(pipeline):
             stack.callback(drafts.remove)
             receipt = _receipt_path(drafts, stack)
-        elif _FLEX_TEMPLATE not in os.environ:
+        elif on_beam.is_stored(pipeline):
             built = _listing(job, (each.files.paths for each in inputs.values()))
             once = pipeline | "Once" >> beam.Create([None])
             _ = once | "CheckInput" >> beam.Map(_refuse_other_input, job, options, built)
@@ -98,12 +95,8 @@ def _check(job: Job, pipeline: beam.Pipeline) -> None:
         raise InputError("--report needs the job's output; run `fdstream report` once it has ended")
     # Local input shows that the workers share a disk, or else fails the job.
     if on_beam.is_dataflow(pipeline) and all(map(storage.is_url, job.input)):
-        for name in ("output", "rejected", "metrics", "models", "save_model", "state"):
-            if (path := getattr(job, name)) and not storage.is_url(path):
-                raise InputError(
-                    f"--{name.replace('_', '-')}: a Dataflow worker would write {path} on its own "
-                    "disk, where it would be lost; give a gs:// path"
-                )
+        paths = ("output", "rejected", "metrics", "models", "save_model", "state")
+        on_beam.refuse_worker_disks(job, *paths)
 
 
 def _receipt_path(drafts: Drafts, stack: ExitStack) -> str:
@@ -124,7 +117,7 @@ def _listing(job: Job, inputs: Iterable[Iterable[str]]) -> dict[str, Any]:
     return {str(path): (storage.size(path), getattr(path, "version", None)) for path in paths}
 
 
-def _refuse_other_input(_: Any, job: Job, options: FileOptions, built: dict[str, Any]) -> None:
+def _refuse_other_input(_: None, job: Job, options: FileOptions, built: dict[str, Any]) -> None:
     """A stored job can run long after it was built, and many times."""
     named = filter(None, (job.input, job.labels))
     found = _listing(job, (expand(paths, options.format is not None) for paths in named))

@@ -2,93 +2,57 @@
 
 import argparse
 import logging
-import os
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.pvalue import PCollection
 
+from fdstream._base.durations import SECOND
 from fdstream._base.errors import InputError
+from fdstream.beam import Calibrate, Calibrated, _runners
 from fdstream.beam.brokers import ReadMessages, WriteMessages, is_for_java
 from fdstream.beam.java_kafka import watching_partitions
+from fdstream.beam.plan import Plan
 from fdstream.cli import on_beam
 from fdstream.cli.job import Job
 from fdstream.io.addresses import KafkaAddress, is_broker
 from fdstream.io.jsonl import encode
-from fdstream.io.live import is_live
+from fdstream.io.live import is_live, saved_source
 from fdstream.io.message_keys import split_key, with_key
 from fdstream.io.options import FileOptions
+from fdstream.io.saves import pin_first_save, read_save
 from fdstream.local.live_outputs import have_keys
 from fdstream.local.state import RunState
 from fdstream.local.summary import RunStats
 from fdstream.settings import Settings
+from fdstream.streaming.live_saves import LiveSaves
+from fdstream.streaming.migration import opened
 from fdstream.streaming.reader import Reader
-
-# On Flink the watermark overtakes an open bundle. Short bundles and a lag of many of them keep
-# in-order rows on time. The option's name is spelt as Beam spells it.
-_FLINK_BUNDLES = "--max_bundle_time_mills=50"
-_FLINK_LAG = "2s"
-# Otherwise a savepoint holds an open bundle's outputs by number, and a new submission numbers
-# them differently.
-_FLINK_CHECKPOINTS = "--finish_bundle_before_checkpointing"
-# Otherwise Flink deletes the checkpoints, and so the model, on a cancel or a final failure.
-_FLINK_RETENTION = (
-    "--externalized_checkpoints_enabled",
-    "--retain_externalized_checkpoints_on_cancellation",
-)
-# Prism spins in a thread for each bundle that is ending. With only a thread for each core, none is
-# left to hear that it has ended.
-_PRISM_THREADS = 16
 
 
 def run_live(
     job: Job, settings: Settings, options: FileOptions, args: argparse.Namespace
 ) -> RunStats | None:
-    _check(job)
-    flags, service = ["--streaming"], args.expansion_service
-    if args.runner == "FlinkRunner" or (args.runner == "PortableRunner" and service):
-        flags += [_FLINK_BUNDLES, _FLINK_CHECKPOINTS, *_FLINK_RETENTION]
+    flags, service, runner = ["--streaming"], args.expansion_service, args.runner
+    if runner == _runners.FLINK or (runner == "PortableRunner" and service):
+        flags += _runners.FLINK_LIVE_FLAGS
         if settings.timestamp is None and settings.max_lag is None:
-            settings = replace(settings, max_lag=_FLINK_LAG)
-    sources = [job.input[0], *(job.labels or ())]
-    if not any(map(is_broker, sources)) and settings.max_lag is None:
+            settings = replace(settings, max_lag=_runners.FLINK_LAG)
+    uris = [job.input[0], *(job.labels or ())]
+    if not any(map(is_broker, uris)) and settings.max_lag is None:
         settings = replace(settings, max_lag=0)  # this watermark does follow the rows' own times
-    # DirectRunner would fall back, unseen, to a runner that never closes a live window.
-    runner = "PrismRunner" if args.runner == "DirectRunner" else args.runner
-    if runner == "PrismRunner":
-        os.environ.setdefault("GOMAXPROCS", str(max(_PRISM_THREADS, os.cpu_count() or 1)))
+    if (runner := _runners.live_runner(runner)) == _runners.PRISM:
         vars(args).setdefault("shards", 1)  # its workers are all in this process
     pipeline = on_beam.new_pipeline(runner, flags + args.beam_options)
-
-    malformed = []
-
-    def read(uri: str, reader: Reader) -> Any:
-        name = reader.input.title()
-        messages = pipeline | f"Read{name}" >> ReadMessages(
-            uri, service, reader, options, keys=True
-        )
-        malformed.append(messages.malformed | f"Malformed{name}" >> beam.Map(_letter, reader))
-        return messages.rows
-
-    scores = read(job.input[0], Reader.of_scores(settings))
-    labels = read(job.labels[0], Reader.of_labels(settings)) if job.labels else None
-    state = RunState(job, settings, ExitStack())
-    out = on_beam.calibrate(scores, labels, job, settings, args, state)
-    _ = out.scores | "WriteScores" >> WriteMessages(job.output, service, have_keys(job.input))
-    if job.metrics:
-        _ = out.metrics | "WriteMetrics" >> WriteMessages(job.metrics, service, keyed=False)
-    dead = (out.rejected, *malformed) | "DeadLetters" >> beam.Flatten()
-    if job.rejected:
-        keyed = have_keys(job.input, job.labels)
-        _ = dead | "WriteRejected" >> WriteMessages(job.rejected, service, keyed)
-    else:
-        _ = dead | "LogRejected" >> beam.Map(_log)
-
+    _check(job, pipeline)
     try:
         with ExitStack() as stack:
-            for uri in sources:
-                if is_for_java(uri, service, type(pipeline.runner).__name__):
+            _build(pipeline, job, settings, options, args, RunState(job, settings, stack))
+            for uri in uris:
+                if is_for_java(uri, service, _runners.runner_of(pipeline)):
                     stack.enter_context(watching_partitions(KafkaAddress.parse(uri)))
             counts = on_beam.run(pipeline)
     except KeyboardInterrupt:
@@ -101,20 +65,89 @@ def run_live(
     return stats
 
 
-def _check(job: Job) -> None:
+def _check(job: Job, pipeline: beam.Pipeline) -> None:
     if job.labels and not is_live(job.labels[0]):
         raise InputError("on a runner, live scores need live labels; for files, use watch://DIR")
-    if job.state or job.save_model:
+    if job.save_model:
+        raise InputError("on a runner, a live job has no last model for --save-model; use --models")
+    if on_beam.is_dataflow(pipeline):
+        on_beam.refuse_worker_disks(job, "state")
+    if (
+        job.state
+        and on_beam.is_stored(pipeline)
+        and not pipeline.options.get_all_options()["dry_run"]
+    ):
         raise InputError(
-            "on a runner, a live job's state is kept by the runner's own checkpoints, so there is "
-            "no --state or --save-model; use --warm-start and --models"
+            "a stored job would always begin from today's save, so it cannot have --state; launch "
+            "the job itself, or a Flex Template"
         )
 
 
-def _letter(malformed: tuple[bytes, str, bytes | None], reader: Reader) -> dict[str, Any]:
+def _build(
+    pipeline: beam.Pipeline,
+    job: Job,
+    settings: Settings,
+    options: FileOptions,
+    args: argparse.Namespace,
+    state: RunState,
+) -> None:
+    service, saves = args.expansion_service, None
+    inputs = {Reader.of_scores(settings): job.input[0]}
+    if job.labels:
+        inputs[Reader.of_labels(settings)] = job.labels[0]
+    if job.state:
+        state.path = pin_first_save(job.state, state.path, _runners.resumes(pipeline))
+        first = opened(read_save(state.path), settings) if state.path else None
+        sources = {each.input: saved_source(first, each.input, uri) for each, uri in inputs.items()}
+        saves = LiveSaves(settings, round(job.save_seconds * SECOND), sources)
+
+    rows, malformed, positions = {}, [], []
+    for reader, uri in inputs.items():
+        name = reader.input.title()
+        read = ReadMessages(uri, service, reader, options, keys=True).continuing(saves)
+        rows[name], bad = pipeline | f"Read{name}" >> read
+        malformed.append(bad | f"Malformed{name}" >> beam.Map(_dead_letter, reader))
+        positions += read.positions
+    transform = partial(_CalibrateSources, saves, state=job.state)
+    out = on_beam.calibrate(
+        rows["Scores"], rows.get("Labels"), job, settings, args, state, transform
+    )
+
+    sinks = [out.scores | "WriteScores" >> WriteMessages(job.output, service, have_keys(job.input))]
+    if job.metrics:
+        write = WriteMessages(job.metrics, service, keyed=False)
+        sinks.append(out.metrics | "WriteMetrics" >> write)
+    dead = (out.rejected, *malformed) | "DeadLetters" >> beam.Flatten()
+    if job.rejected:
+        keyed = have_keys(job.input, job.labels)
+        sinks.append(dead | "WriteRejected" >> WriteMessages(job.rejected, service, keyed))
+    else:
+        _ = dead | "LogRejected" >> beam.Map(_log)
+    if job.state:
+        out.topology.write_live_saves(job.state, positions, after=filter(None, sinks))
+
+
+class _CalibrateSources(Calibrate):
+    """Its saves know the sources, and are added later so that they can wait for the sinks."""
+
+    def __init__(self, saves: LiveSaves | None, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._saves = saves
+
+    def default_label(self) -> str:
+        return "Calibrate"  # savepoints know the steps by it
+
+    def _plan(self, rows: PCollection[Any]) -> Plan:
+        return replace(super()._plan(rows), live_saves=self._saves)
+
+    def _add_saves(self, out: Calibrated) -> None:
+        pass
+
+
+def _dead_letter(malformed: tuple[bytes, str, bytes | None], reader: Reader) -> dict[str, Any]:
     payload, reason, key = malformed
     return with_key(reader.dead_letter(reason, message=payload), key)
 
 
-def _log(letter: dict[str, Any]) -> None:
-    logging.getLogger(__name__).warning("rejected: %s", encode(split_key(letter)[1]).decode())
+def _log(record: dict[str, Any]) -> None:
+    logging.getLogger(__name__).warning("rejected: %s", encode(split_key(record)[1]).decode())

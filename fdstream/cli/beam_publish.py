@@ -14,13 +14,12 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import apache_beam as beam
-from apache_beam.pipeline import PipelineVisitor
-from apache_beam.pvalue import AsIter
+from apache_beam.pvalue import AsIter, PCollection
 
 from fdstream import storage
 from fdstream._base import codec
 from fdstream._base.errors import InputError
-from fdstream.beam import Calibrated, PublishModels
+from fdstream.beam import Calibrated, PublishModels, _runners
 from fdstream.beam.file_transform import Written
 from fdstream.beam.files import position_of, rejected_batches
 from fdstream.cli.job import Job
@@ -66,8 +65,8 @@ class _Published(NamedTuple):
 
 def publish(
     out: Calibrated,
-    written: Any,
-    label_batches: Any | None,
+    written: PCollection[Written],
+    label_batches: PCollection[Any] | None,
     inputs: dict[str, Input],
     to: Destinations,
     undo: bool,
@@ -88,8 +87,8 @@ def publish(
         last["saves"] = out.save
 
     # Any step could yet fail the job, including a check whose output nothing reads.
-    ends = _ends(pipeline, but=[written, out.models, *first.values()])
-    waits = [end | f"Await{at}" >> beam.FlatMap(_nothing) for at, end in enumerate(ends)]
+    ends = _runners.unread_outputs(pipeline, but=[written, out.models, *first.values()])
+    waits = [_runners.emptied(end, f"Await{at}", bytes) for at, end in enumerate(ends)]
     published = written | "PublishOutput" >> beam.Map(
         _publish_output, inputs, to, *map(AsIter, waits), **_side_inputs(first)
     )
@@ -116,7 +115,7 @@ def _publish_output(
     written: Written,
     inputs: dict[str, Input],
     to: Destinations,
-    *_: Any,
+    *_: object,
     rejected: Iterable[tuple[str, int, str]],
     label_counts: Iterable[int] = (),
     metrics: Iterable[dict[str, Any]] = (),
@@ -161,7 +160,7 @@ def _finish(
     to: Destinations,
     models: Iterable[list[Model]] = (),
     saves: Iterable[Save] = (),
-    _: Any = None,
+    _: object = None,
 ) -> None:
     model, files = next((model for top in models for model in top), None), {}
     notes = published.stats.notes + save_last_model(to.job, model)
@@ -199,22 +198,7 @@ def _digest(path: str) -> str | None:
     return hashlib.sha256(storage.read(path)).hexdigest() if storage.exists(path) else None
 
 
-def _ends(pipeline: beam.Pipeline, but: list[Any]) -> list[Any]:
-    """An output of each step that no other step follows."""
-    steps: list[Any] = []
-
-    class Steps(PipelineVisitor):
-        def visit_transform(self, step: Any) -> None:
-            steps.append(step)
-
-    pipeline.visit(Steps())
-    read = {*but, *(each for step in steps for each in step.inputs)}
-    read |= {side.pvalue for step in steps for side in step.side_inputs}
-    outputs = (list(step.outputs.values()) for step in steps)
-    return [of_step[0] for of_step in outputs if of_step and read.isdisjoint(of_step)]
-
-
-def _side_inputs(collections: dict[str, Any]) -> dict[str, Any]:
+def _side_inputs(collections: dict[str, PCollection[Any]]) -> dict[str, AsIter]:
     return {name: AsIter(collection) for name, collection in collections.items()}
 
 
@@ -222,9 +206,5 @@ def _time_of(model: Model) -> int:
     return model.time or 0
 
 
-def _nothing(_: Any) -> Iterable[None]:
-    return ()
-
-
-def _unchanged(element: Any, _: Any) -> Any:
-    return element
+def _unchanged(model: Model, _: object) -> Model:
+    return model

@@ -4,6 +4,7 @@ import argparse
 import atexit
 import difflib
 import logging
+import os
 import re
 import shutil
 import sys
@@ -15,13 +16,14 @@ from dataclasses import fields
 from typing import Any
 
 import apache_beam as beam
-import grpc  # type: ignore[import-untyped]
 from apache_beam.metrics.metric import MetricsFilter
 from apache_beam.options.pipeline_options import PipelineOptions, SetupOptions
+from apache_beam.pvalue import PCollection
 from apache_beam.runners.runner import PipelineState, create_runner
 
+from fdstream import storage
 from fdstream._base.errors import InputError
-from fdstream.beam import Calibrate, Calibrated, PublishModels
+from fdstream.beam import Calibrate, Calibrated, PublishModels, _runners
 from fdstream.beam.counters import NAMESPACE
 from fdstream.beam.shipping import write_wheel
 from fdstream.cli.flags import from_flags
@@ -30,19 +32,13 @@ from fdstream.io.options import FileOptions
 from fdstream.local.state import RunState
 from fdstream.settings import Layout, Settings
 
-_IN_PROCESS = {"FnApiRunner": "apache_beam.runners.portability.fn_api_runner.FnApiRunner"}
 # The version that is tested. Beam's default is the newest that it knows.
 _FLINK_VERSION = "--flink_version=1.20"
 # Beam's --label and --labels are for Dataflow's job labels, and the command has those names too.
 _JOB_LABEL_FLAG = re.compile(r"^--job[-_]labels?(?==|$)")
-# A runner hands back a worker's error as text.
-_WORKERS_ERROR = re.compile(
-    r"(?:fdstream\.[\w.]+Error: |Error: (?=\[Errno))(.*?)(?: \[while running|$)", re.M
-)
-_EXCEPTION = re.compile(r"^(?:Caused by: )?([\w.]+(?:Error|Exception): .*)", re.M)
 _ENDED_AS_ASKED = {
     PipelineState.UPDATED: "The job was updated: a new job has taken over, with its state",
-    PipelineState.DRAINED: "The job was drained: it served its waiting rows, and kept no state",
+    PipelineState.DRAINED: "The job was drained: it served its waiting rows",
 }
 
 
@@ -50,12 +46,12 @@ def new_pipeline(runner: str, flags: list[str]) -> beam.Pipeline:
     _refuse_misspelt(flags)
     # Options that only the job server knows do take effect, whatever this warning says.
     logging.getLogger(PipelineOptions.__module__).addFilter(_is_not_about_unparsed)
-    runner = _IN_PROCESS.get(runner, runner)
+    runner = _runners.run_name(runner)
     try:
         kind = type(create_runner(runner)).__name__  # Beam takes several spellings of each
     except (ValueError, ImportError) as error:
         raise InputError(str(error)) from error
-    defaults = [_FLINK_VERSION] if kind == "FlinkRunner" else []
+    defaults = [_FLINK_VERSION] if kind == _runners.FLINK else []
     flags = [_JOB_LABEL_FLAG.sub("--labels", flag) for flag in flags]
     options = PipelineOptions([f"--runner={runner}", *defaults, *flags])
     if _workers_lack_fdstream(kind, options.get_all_options()):
@@ -77,7 +73,7 @@ def _workers_lack_fdstream(runner: str, options: dict[str, Any]) -> bool:
     """Whether they start from Beam's own image."""
     if options["sdk_container_image"] or options["environment_config"]:
         return False
-    return runner == "DataflowRunner" or options["environment_type"] == "DOCKER"
+    return runner == _runners.DATAFLOW or options["environment_type"] == "DOCKER"
 
 
 def _refuse_misspelt(flags: list[str]) -> None:
@@ -92,8 +88,8 @@ def _refuse_misspelt(flags: list[str]) -> None:
 
 
 def calibrate(
-    rows: Any,
-    labels: Any,
+    rows: PCollection[Any],
+    labels: PCollection[Any] | None,
     job: Job,
     settings: Settings,
     args: argparse.Namespace,
@@ -109,7 +105,7 @@ def calibrate(
 
 
 def is_dataflow(pipeline: beam.Pipeline) -> bool:
-    return type(pipeline.runner).__name__ == "DataflowRunner"
+    return _runners.runner_of(pipeline) == _runners.DATAFLOW
 
 
 def only_builds(pipeline: beam.Pipeline) -> bool:
@@ -119,6 +115,20 @@ def only_builds(pipeline: beam.Pipeline) -> bool:
     return bool(is_template or options["output_executable_path"] or options["dry_run"])
 
 
+def is_stored(pipeline: beam.Pipeline) -> bool:
+    """Whether it can run long after it is built. A Flex Template builds a new job for each run."""
+    return only_builds(pipeline) and "FLEX_TEMPLATE_PYTHON_PY_FILE" not in os.environ
+
+
+def refuse_worker_disks(job: Job, *names: str) -> None:
+    for name in names:
+        if (path := getattr(job, name)) and not storage.is_url(path):
+            raise InputError(
+                f"--{name.replace('_', '-')}: a Dataflow worker would write {path} on its own "
+                "disk, where it would be lost; give a gs:// path"
+            )
+
+
 def run(pipeline: beam.Pipeline, cancel_on_interrupt: bool = False) -> Counter[str] | None:
     """Run to the end, or to Ctrl-C, and give our counters.
 
@@ -126,25 +136,25 @@ def run(pipeline: beam.Pipeline, cancel_on_interrupt: bool = False) -> Counter[s
     """
     if pipeline.options.get_all_options()["dry_run"] and not is_dataflow(pipeline):
         return None  # other runners ignore that option
-    result, runner = None, type(pipeline.runner).__name__
+    result, runner = None, _runners.runner_of(pipeline)
     try:
         result = pipeline.run()
         if only_builds(pipeline):
             return None
-        state = _wait(result, is_dataflow(pipeline))
+        state = _runners.final_state(result, is_dataflow(pipeline))
     except KeyboardInterrupt:
         # A cluster's job outlives its launcher; one on this machine does not.
-        if result is not None and (cancel_on_interrupt or runner == "PrismRunner"):
+        if result is not None and (cancel_on_interrupt or runner == _runners.PRISM):
             with suppress(Exception):  # Prism may have had the signal too
                 result.cancel()
         raise
     except Exception as error:
-        if found := _WORKERS_ERROR.findall(str(error)):
-            raise InputError(found[-1]) from error
-        if runner == "FnApiRunner":  # in this process, so the traceback is the only record
+        if found := _runners.own_error(error):
+            raise InputError(found) from error
+        if runner == _runners.FN_API:  # in this process, so the traceback is the only record
             raise
         what = "the job could not be submitted" if result is None else "the job failed"
-        raise InputError(f"{what}: {_cause(error)}") from error
+        raise InputError(f"{what}: {_runners.cause_of(error)}") from error
     if state == PipelineState.CANCELLED:
         raise InputError("the job was cancelled")
     if state in _ENDED_AS_ASKED:
@@ -154,28 +164,3 @@ def run(pipeline: beam.Pipeline, cancel_on_interrupt: bool = False) -> Counter[s
     for counter in result.metrics().query(MetricsFilter().with_namespace(NAMESPACE))["counters"]:
         counts[counter.key.metric.name] += counter.result
     return counts
-
-
-def _wait(result: Any, on_dataflow: bool) -> Any:
-    """The job's last state. Beam raises an error for any but DONE; this does only for a failure."""
-    while True:
-        try:
-            return result.wait_until_finish()
-        except Exception as error:
-            # Beam gives up with an assertion once a drain or a cancel has taken 50 seconds.
-            if on_dataflow and isinstance(error, AssertionError):
-                continue
-            if "JobCancellationException" in str(error):  # Flink's job server calls this FAILED
-                return PipelineState.CANCELLED
-            with suppress(grpc.RpcError):
-                if (state := result.state) in (PipelineState.CANCELLED, *_ENDED_AS_ASKED):
-                    return state
-            raise
-
-
-def _cause(error: Exception) -> str:
-    """The last exception that a runner's text names. Beam has logged the whole of that text."""
-    if isinstance(error, grpc.FutureTimeoutError | grpc.RpcError):
-        return "the job server does not answer"
-    found = _EXCEPTION.findall(str(error))
-    return str(found[-1]) if found else " ".join(str(error).split()) or type(error).__name__

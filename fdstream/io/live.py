@@ -75,7 +75,7 @@ def saved_source(save: Save | None, name: str, uri: str) -> SourceState:
 
 def position_of(uri: str, saved: SourceState | None) -> Any:
     """For `open_source`. The brokers are asked for the offsets if the save has only a time."""
-    if saved is None or saved.rereading is None:
+    if saved is None or saved.rereading is None or saved.rereading.start is None:
         return saved and saved.position
     require_client(uri)
     from fdstream.io.kafka_admin import TopicAdmin

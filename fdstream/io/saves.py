@@ -1,6 +1,7 @@
 """A folder of saved states: writing them, thinning the old ones, and finding the latest."""
 
 import hashlib
+import os
 import re
 from datetime import UTC, datetime, timedelta
 
@@ -41,6 +42,8 @@ def pin_first_save(folder: str, warm_start: str | None, resumes: bool) -> str | 
 
     Workers read it whenever they start. A job that `resumes` the runner's state keeps its copy.
     """
+    if not storage.is_url(folder):
+        os.makedirs(folder, exist_ok=True)  # so that a worker can tell if it sees the same disk
     pinned = [path for path in storage.list_files(folder) if path.endswith(_PINNED)]
     if resumes or warm_start in pinned:
         return warm_start if warm_start in pinned else next(iter(pinned), None)

@@ -9,7 +9,6 @@ from fdstream.io.ahead import one_ahead
 from fdstream.io.files import FileOptions
 from fdstream.local.backfill import BackfillRun
 from fdstream.local.inputs import FileInput
-from fdstream.local.live_save import WAITING
 from fdstream.local.models import ModelWriter
 from fdstream.local.options import Progress, RunOptions
 from fdstream.local.outputs import MetricsFile, RejectedFile, RowWriter, default_path
@@ -19,7 +18,7 @@ from fdstream.settings import Settings
 from fdstream.streaming.engine import Engine
 from fdstream.streaming.reader import Reader
 from fdstream.streaming.results import all_rejected, rejected_rows
-from fdstream.streaming.save import Save
+from fdstream.streaming.save import WAITING, Save
 
 
 def run_files(

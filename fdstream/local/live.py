@@ -9,10 +9,10 @@ from contextlib import ExitStack
 from fdstream.io.addresses import WATCH
 from fdstream.io.live import is_live
 from fdstream.io.options import FileOptions
+from fdstream.io.waiting_rows import waiting_fields, waiting_rows
 from fdstream.local.inputs import FileInput
 from fdstream.local.live_input import LiveBatch, LiveInput, follows_row_times
 from fdstream.local.live_outputs import LiveOutputs
-from fdstream.local.live_save import WAITING, waiting_from_fields, waiting_to_fields
 from fdstream.local.models import ModelWriter
 from fdstream.local.options import RunOptions
 from fdstream.local.pacing import Pacing
@@ -30,7 +30,7 @@ from fdstream.streaming.join_check import live_warning
 from fdstream.streaming.migration import with_held_added
 from fdstream.streaming.reader import Reader
 from fdstream.streaming.repeats import Repeats
-from fdstream.streaming.save import fingerprints_of
+from fdstream.streaming.save import WAITING, fingerprints_of
 
 # How long a poll may block. It bounds how late a label, a watermark or Ctrl-C is noticed.
 _POLL_SECONDS = 0.01
@@ -59,8 +59,8 @@ class LiveJob:
             RunStats(engine.counts, totals=engine.totals),
             RowBuffer(engine),
         )
-        if save and (waiting := save.live.get(WAITING)):
-            self._waiting.add(*waiting_from_fields(waiting))
+        if waiting := waiting_rows(save):
+            self._waiting.add(*waiting)
         self._read = fingerprints_of(save, settings)
         watches = any(uri.startswith(WATCH) for uri in (*job.input, *(job.labels or ())))
         self._keeps_fingerprints = bool(job.state) or watches
@@ -203,7 +203,7 @@ class LiveJob:
         self._outputs.flush()  # or a crash could lose rows that the save's offsets have passed
         live = {name: each.to_fields() for name, each in self._inputs.items()}
         if waiting := self._waiting.contents():
-            live[WAITING] = waiting_to_fields(*waiting)
+            live[WAITING] = waiting_fields(*waiting)
         held = [self._scores.unconfirmed] if self._scores.unconfirmed else []
         save = self._engine.save(final, live=live).having_read(self._read, held)
         self._state.write(save.with_files(self._digests))

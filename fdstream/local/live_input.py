@@ -10,11 +10,11 @@ import numpy as np
 
 from fdstream._base import codec
 from fdstream.io.addresses import WATCH, is_broker
-from fdstream.io.live import Polled, open_source
+from fdstream.io.live import Polled, open_source, position_of, saved_source, unread_rows
 from fdstream.io.message_keys import put_keys
 from fdstream.io.messages import Row, wall_clock
 from fdstream.io.options import FileOptions
-from fdstream.local.live_save import SEEN, SOURCE, Format1Replay
+from fdstream.local.pipe_format_1 import Format1Replay
 from fdstream.parse.events import Events
 from fdstream.settings import Settings
 from fdstream.streaming import rules, wrong_times
@@ -23,10 +23,13 @@ from fdstream.streaming.id_sample import IdSample
 from fdstream.streaming.reader import Reader
 from fdstream.streaming.repeats import Repeats
 from fdstream.streaming.save import Save
+from fdstream.streaming.source_state import SourceState
 from fdstream.streaming.watermark import QUIET_SECONDS, RowWatermark
 
 _BETWEEN_DELIVERIES = 0.3
 """In seconds. Files that come closer together are one delivery, as in one run."""
+
+_SEEN = codec.Record("rows", "longest_gap")
 
 
 class LiveBatch(NamedTuple):
@@ -61,30 +64,24 @@ class LiveInput:
         self.is_broker = is_broker(uri)
         if self.is_broker:
             rules.check_live(settings)
-        self.identity = _identity(uri)
-        entry = save.live.get(reader.input, {}) if save else {}
-        saved = SOURCE.arguments(entry) if entry else {}
-        if saved and _identity(saved["identity"]) != self.identity:
-            entry = saved = {}
+        saved = saved_source(save, reader.input, uri)
+        self._identity, self._unread = saved.source, unread_rows(saved)
         times = reader.arrivals if settings.timestamp else None
-        self.source = open_source(uri, saved.get("position"), options, times, keys=True)
+        self.source = open_source(uri, position_of(uri, saved), options, times, keys=True)
         self.caught_up, self.idle, self.ended = True, False, False
-        self._repeats = Repeats(save, reader, resumed=bool(saved) and uri != "-")
+        self._repeats = Repeats(save, reader, saved if saved.is_saved else None)
+        self._rereading, self.watermark = saved.rereading, saved.watermark
+        entry = save.live[reader.input] if save and saved.is_saved else {}
         self._replay = Format1Replay(entry) if entry.get("replay") else None
-        self.watermark: int = saved.get("watermark", rules.NEVER)
         if save and not self.is_broker and not reader.is_labels:
             self.watermark = max(self.watermark, save.as_of)
         self._row_watermark = None
         if follows_row_times(uri, settings):
-            seen = SEEN.arguments(entry["seen"]) if "seen" in entry else {}
+            seen = _SEEN.arguments(saved.seen) if saved.seen else {}
             self._row_watermark = RowWatermark.of(settings, value=self.watermark, **seen)
         self.unconfirmed: Events | None = None
         self.ids, self.is_undated = IdSample(), reader.is_labels and settings.undated_labels
         self.quiet_seconds, self._quiet_since = 0.0, time.monotonic()
-
-    @property
-    def position(self) -> object:
-        return self.source.position()
 
     @property
     def has_paused(self) -> bool:
@@ -113,7 +110,7 @@ class LiveInput:
     def poll(self, timeout: float, read: Fingerprints) -> LiveBatch:
         """`read` has all the rows so far. Each delivery of files is compared with those before."""
         polled = self.source.poll(timeout)
-        if self.identity == WATCH and polled.rows and self.quiet_seconds >= _BETWEEN_DELIVERIES:
+        if self._identity == WATCH and polled.rows and self.quiet_seconds >= _BETWEEN_DELIVERIES:
             self._repeats.compare_with(read)
         self.caught_up, self.idle, self.ended = polled.caught_up, polled.idle, polled.ended
         now, was_quiet = time.monotonic(), self.quiet_seconds >= QUIET_SECONDS
@@ -139,11 +136,18 @@ class LiveInput:
         return events[believed]
 
     def to_fields(self) -> codec.Fields:
-        seen = {"seen": SEEN.of(self._row_watermark)} if self._row_watermark else {}
-        return SOURCE.of(self) | seen
+        return SourceState(
+            source=self._identity,
+            position=self.source.position(),
+            watermark=self.watermark,
+            seen=_SEEN.of(self._row_watermark) if self._row_watermark else {},
+            rereading=self._rereading and self._rereading._replace(start=None),
+        ).to_fields()
 
     def _parse(self, polled: Polled, is_quiet: bool) -> LiveBatch:
         reader = self._reader
+        if self._unread:
+            polled, self._unread = replace(polled, rows=self._unread + polled.rows), []
         if self._replay is not None:
             polled = self._replay.unread(polled, reader)
         counter = "labels_already_read" if reader.is_labels else "rows_skipped"
@@ -166,7 +170,7 @@ class LiveInput:
             self.ids = parsed.ids if events else self.ids
         if events is not None:
             self._counts["rows_mistimed"] += len(events) - len(events.counted())
-            events = self._repeats.take(events, self._counts)
+            events = self._repeats.take(events, polled.times, self._counts)
         confirmed = events
         if self._row_watermark is None:
             self.watermark = max(self.watermark, polled.watermark or rules.NEVER)
@@ -197,9 +201,3 @@ class LiveInput:
 def follows_row_times(uri: str, settings: Settings) -> bool:
     """Whether its watermark comes from the rows' own times, not a broker's or the wall clock."""
     return not is_broker(uri) and settings.timestamp is not None
-
-
-def _identity(uri: str) -> str:
-    if uri.startswith(WATCH):
-        return WATCH  # its files are known by their content, wherever they are
-    return uri.partition("?")[0]  # the options may hold a password, so they stay out of the save

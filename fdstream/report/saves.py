@@ -7,7 +7,7 @@ from fdstream.settings import Settings
 from fdstream.streaming import rules
 from fdstream.streaming.join import Join
 from fdstream.streaming.key_state import KeyState
-from fdstream.streaming.save import Save, kept_from
+from fdstream.streaming.save import WAITING, Save, kept_from
 
 _KEYS_SHOWN = 10
 
@@ -26,7 +26,7 @@ def facts_of(save: Save, path: str) -> Facts:
                 "pending": KeyState.from_bytes(state, settings).pending_rows,
             }
         )
-    waiting = save.live.get("waiting")
+    waiting = save.live.get(WAITING)
     return {
         "path": path,
         "as_of": _moment(save.as_of),
@@ -39,7 +39,7 @@ def facts_of(save: Save, path: str) -> Facts:
         "unconfirmed_rows": len(save.held_events or ()),
         "waiting_rows": len(waiting["events"]["time"]) if waiting else 0,
         "files": len(save.files),
-        "sources": {name: save.live[name]["source"] for name in save.live.keys() - {"waiting"}},
+        "sources": {name: save.live[name]["source"] for name in save.live.keys() - {WAITING}},
     }
 
 

@@ -9,7 +9,7 @@ from fdstream.streaming import rules, wrong_times
 from fdstream.streaming.engine import Engine
 from fdstream.streaming.join import Join
 from fdstream.streaming.key_state import KeyState
-from fdstream.streaming.save import Save
+from fdstream.streaming.save import WAITING, Save
 
 # Windows with under this share of the usual rows may hold nothing but mistakes.
 _THIN = 0.1
@@ -102,7 +102,7 @@ def _rewound(save: Save, settings: Settings, clock: int) -> Save:
         keys.append((key, state.to_bytes(), state.models.to_fields()))
     start = rules.start(settings, window)
     live = {
-        name: fields if name == "waiting" else fields | {"watermark": start}
+        name: fields if name == WAITING else fields | {"watermark": start}
         for name, fields in save.live.items()
     }
     return replace(

@@ -16,6 +16,7 @@ from fdstream.streaming.compatibility import check_shape, shape_of
 from fdstream.streaming.fingerprints import Fingerprints
 from fdstream.streaming.time_histogram import MOST_HELD, TimeHistogram
 
+WAITING = "waiting"
 _MOST_FILES = 10_000
 
 
@@ -62,7 +63,7 @@ class Save:
     partial: bool = False
     """Taken in the middle of a backfill, whose output did not exist yet."""
     live: Fields = field(default_factory=dict)
-    """A live job's sources and their offsets, and the rows that it had read but not yet served."""
+    """A live job's `SourceState` for "scores" and "labels", and its rows that are `WAITING`."""
 
     def having_read(self, read: Fingerprints, held: Sequence[Events]) -> Self:
         """This save with the fingerprints of all that was read, and the rows past its clock."""

@@ -15,8 +15,8 @@ _RECORD = Record("source", "position", "watermark", "seen", "unread", "rereading
 class Rereading(NamedTuple):
     """A runner knows no offsets, so its save says by time what to read again."""
 
-    start: int
-    """The source's time of the first message that may be missing from the save."""
+    start: int | None
+    """The source's time of the first message that the save may lack; None given offsets."""
     as_of: int
     lag: int
 

@@ -1,4 +1,4 @@
-# Calibrates a CSV file. docs/yaml.md makes one from the demo data.
+# Calibrates a CSV file. docs/guides/yaml.md makes one from the demo data.
 #
 #   python -m apache_beam.yaml.main --yaml_pipeline_file=pipelines/beam_yaml/flights.yaml
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Submit a live job to a Flink cluster. The arguments are those of `fdstream calibrate`, and any of
-# Beam's; they override the ones below. docs/flink.md says how to start the three services.
+# Beam's; they override the ones below. docs/guides/flink.md says how to start the three services.
 #
 #   pipelines/flink/submit.sh kafka://kafka:9092/scores -o kafka://kafka:9092/calibrated \
 #       --timestamp none --window 5m

@@ -68,7 +68,7 @@ class Job:
             self.runner.send(source, timed)
 
     def run(self, start, end, lead=0):
-        """The rows run `lead` seconds ahead of the watermark, as one partition of a backlog does."""
+        """The rows run `lead` seconds ahead of the watermark, as a backlog's partition can."""
         self.send(start, start + lead)
         for time in range(start, end, 7):
             self.send(time + lead, min(time + 7, end) + lead)

@@ -42,11 +42,6 @@ def assert_same(rows, wanted):
     assert found == pytest.approx({id: wanted[id] for id in found}, abs=1e-9)
 
 
-def alternating(kind, day):
-    """A run on Beam takes seconds. Every other night is enough for it to read and write saves."""
-    return kind if day % 2 else "python"
-
-
 def with_labels_late(nights, kind, days, longest):
     """Half of the labels are in the file of one or two nights after their own date."""
     scores, labels = positives_apart(traffic(days, per_day=600), longest)
@@ -200,7 +195,7 @@ def test_a_row_that_comes_again_with_its_label_teaches_just_the_label(kind, tmp_
         export = on_day(rows, day - 1) + on_day(rows, day)
         unknown, end = {"label": 0, "known": None}, START + (day + 1) * DAY
         export = [row | unknown if (row["known"] or 0) >= end else row for row in export]
-        found += nights.run(alternating(kind, day), export)
+        found += nights.run(kind, export)
     assert_same(found, unbroken(rows, **settings))
 
 
@@ -252,7 +247,7 @@ def test_a_zero_corrected_to_one_is_positive(kind, tmp_path):
     nights, found = Nights(tmp_path, **settings), []
     for day in range(4):
         tonight = on_day(zeros + ones, day)
-        found += nights.run(alternating(kind, day), on_day(scores, day), labels=tonight)
+        found += nights.run(kind, on_day(scores, day), labels=tonight)
     negatives = [zero for zero, row in zip(zeros, ROWS, strict=True) if not row["label"]]
     assert_same(found, unbroken(scores, negatives + ones, **settings))
 
@@ -316,7 +311,7 @@ def test_a_file_of_scores_that_comes_after_its_horizon_is_learned_whole(kind, tm
     scores, labels = positives_apart(ROWS, HOUR)
     nights = Nights(tmp_path, **JOINED | {"horizon": "2h"})
     for day in (0, 2, 1, 3):
-        nights.run(alternating(kind, day), on_day(scores, day), labels=on_day(labels, day))
+        nights.run(kind if day % 2 else "python", on_day(scores, day), labels=on_day(labels, day))
     learned = [row for row in ROWS if row["timestamp"] < START + 4 * DAY - 3 * HOUR]
     ((_, _, models),) = read_save(str(nights.state)).keys
     assert fdstream.Model.from_bytes(models[-1][1]).rows == len(learned)

@@ -7,6 +7,7 @@ import pytest
 import servers
 from cluster import Flink
 from logins import Logins
+from servers import portable_options
 from topics import Topic
 
 
@@ -22,15 +23,6 @@ def server_folder(tmp_path_factory):
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         pytest.fail("these servers listen on every interface; run make test-integration")
     return tmp_path_factory.mktemp
-
-
-def portable_options(job_endpoint):
-    return [
-        "--runner=PortableRunner",
-        f"--job_endpoint={job_endpoint}",
-        "--environment_type=LOOPBACK",
-        "--job_server_timeout=240",
-    ]
 
 
 @pytest.fixture(scope="session")

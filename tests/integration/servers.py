@@ -148,6 +148,15 @@ def java(jars, main, *arguments):
     return [*JAVA, "-cp", f"{CACHE / jars}/*", main, *map(str, arguments)]
 
 
+def portable_options(job_endpoint):
+    return [
+        "--runner=PortableRunner",
+        f"--job_endpoint={job_endpoint}",
+        "--environment_type=LOOPBACK",
+        "--job_server_timeout=240",
+    ]
+
+
 @contextmanager
 def prism(folder):
     port = free_port()
