@@ -17,6 +17,15 @@ class InputError(ValueError):
         redact_error(sys.exception())
 
 
+class MissingColumnError(InputError):
+    """The input lacks `column`."""
+
+    # Pickle and Beam both make an error again from its message alone, hence the default.
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
+
+
 class FormatError(InputError):
     """Stored bytes that are truncated, damaged, foreign or from a newer release."""
 

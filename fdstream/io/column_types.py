@@ -15,12 +15,11 @@ from fdstream.io.files import Files
 from fdstream.io.jsonl_input import JsonLinesFile
 from fdstream.io.parquet_input import ParquetFile
 from fdstream.io.rendering import to_texts
-from fdstream.parse.arrow_types import with_leaves
+from fdstream.parse.arrow_types import periods_as_times, with_leaves
 from fdstream.parse.columns import as_mask, with_decimal_points
 from fdstream.parse.json_columns import SMALL_INTEGERS
 from fdstream.parse.marks import HEADER
 from fdstream.parse.output_columns import displaced
-from fdstream.parse.periods import periods_as_times
 from fdstream.parse.sources import decimal_of
 from fdstream.parse.times import read_times
 from fdstream.parse.values import BLANKS

@@ -81,10 +81,8 @@ class CsvFile:
             return self._check_header_width()
         for above, row in self._top.items():
             if any(cell.strip().casefold() == name.casefold() for cell in row):
-                raise InputError(
-                    f"{missing_column(name, self.schema.names, self.path)}; if its header is on "
-                    f"line {above + 1}, give --skip-lines {above}"
-                )
+                advice = f"if its header is on line {above + 1}, give --skip-lines {above}"
+                raise missing_column(name, self.schema.names, self.path, advice)
 
     def _check_header_width(self) -> None:
         if self._is_header_short:

@@ -188,10 +188,9 @@ class Files:
         roots = [root for root in roots_of(name) if root in columns]
         first = next(self.batches(roots), None) if roots else None
         nested = nested_names({root: first[root] for root in roots}) if first else []
-        error = missing_column(name, columns + nested, self._name)
-        if len(columns) == 1 and self.format(self.paths[0]) == "csv":
-            return InputError(f"{error}; if that should be several, give --delimiter")
-        return error
+        is_unsplit = len(columns) == 1 and self.format(self.paths[0]) == "csv"
+        advice = "if that should be several, give --delimiter" if is_unsplit else ""
+        return missing_column(name, columns + nested, self._name, advice)
 
 
 def _select(batch: pa.RecordBatch, columns: Sequence[str], as_paths: bool) -> pa.RecordBatch:

@@ -13,10 +13,10 @@ from fdstream._base.errors import InputError
 from fdstream.io.column_types import ColumnTypes
 from fdstream.io.rendering import csv_cells, json_values
 from fdstream.parse import json_columns, json_lines
+from fdstream.parse.arrow_types import periods_as_times
 from fdstream.parse.columns import as_mask, concatenate, joined, plain
 from fdstream.parse.marks import HEADER, JSON_LINE, UNREADABLE_LINE
-from fdstream.parse.output_columns import ADDED, STATUS, displaced
-from fdstream.parse.periods import periods_as_times
+from fdstream.parse.output_columns import ADDED, DISPLACED_PREFIX, STATUS, displaced
 
 Columns = dict[str, tuple[pa.Field, pa.Array]]
 
@@ -226,9 +226,9 @@ def _reopened(lines: pa.Array) -> pa.Array:
 def _with_displaced_keys(lines: pa.Array) -> pa.Array:
     # In an object with no other inside, a quoted name before a colon can only be its own key.
     is_flat = pc.equal(pc.count_substring(lines, "{"), 1)
-    is_simple = as_mask(pc.and_not(is_flat, pc.match_substring(lines, '"input_')))
+    is_simple = as_mask(pc.and_not(is_flat, pc.match_substring(lines, f'"{DISPLACED_PREFIX}')))
     key = rf'([{{,]\s*")({"|".join(ADDED)})("\s*:)'
-    renamed = pc.replace_substring_regex(lines, key, r"\1input_\2\3")
+    renamed = pc.replace_substring_regex(lines, key, rf"\1{DISPLACED_PREFIX}\2\3")
     others = [_displace_keys(line) for line in lines.filter(~is_simple).to_pylist()]
     return pc.replace_with_mask(renamed, ~is_simple, pa.array(others, pa.string()))
 

@@ -61,9 +61,9 @@ def as_numbers(values: ArrayLike, name: str) -> Floats:
 def labelled_rows(
     scores: ArrayLike, labels: ArrayLike, weights: ArrayLike | None = None
 ) -> tuple[Floats, Labels, Floats | None]:
-    """The rows that teach something: those with a label, and a weight above 0."""
+    """The rows to learn from: those with a label, and a weight above 0."""
     scores = as_scores(scores)
-    labels, weights, kept = _teaching(len(scores), _shares(labels), weights)
+    labels, weights, kept = _with_labels(len(scores), _shares(labels), weights)
     return scores if kept is None else scores[kept], labels, weights
 
 
@@ -73,11 +73,11 @@ def teaching(
     weights: ArrayLike | None = None,
     tracker: NegativeTracker | None = None,
 ) -> tuple[Floats, Floats | None, Flags | None]:
-    """The labels and weights of the rows that teach something, and which they are (None: all)."""
-    return _teaching(rows, as_labels(labels, tracker), weights)
+    """The labels and weights of the rows to learn from, and which they are (None: all)."""
+    return _with_labels(rows, as_labels(labels, tracker), weights)
 
 
-def _teaching(
+def _with_labels(
     rows: int, labels: Labels, weights: ArrayLike | None
 ) -> tuple[Labels, Floats | None, Flags | None]:
     weights = None if weights is None else as_weights(weights)
@@ -146,7 +146,7 @@ def _signed_shares(values: NDArray[Any]) -> Floats:
     if values.dtype.kind in "iuf":
         shares = signed_from_numbers(values.astype(np.float64, copy=False))
     else:
-        shares = _spelled_labels(values)
+        shares = _signed_from_values(values)
     if (unknown := shares == UNKNOWN).any():
         found = ", ".join(map(repr, list(dict.fromkeys(values[unknown][:1000].tolist()))[:5]))
         raise InputError(
@@ -162,7 +162,7 @@ def _all_up_to(numbers: Floats, limit: float) -> bool:
     return bool(numbers.view(np.uint64).max(initial=0) <= np.float64(limit).view(np.uint64))
 
 
-def _spelled_labels(values: NDArray[Any]) -> Floats:
+def _signed_from_values(values: NDArray[Any]) -> Floats:
     """Labels of any type. Each distinct value is read once."""
     items = values.tolist()
     try:

@@ -1,8 +1,13 @@
-"""Changing Arrow types at any depth."""
+"""Converts the Arrow types that cannot be used as they are, at any depth."""
 
+import json
 from collections.abc import Callable
 
 import pyarrow as pa
+
+from fdstream._base.errors import InputError
+
+_EXTENSION = (b"ARROW:extension:name", b"ARROW:extension:metadata")
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -45,3 +50,20 @@ def unviewed(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_string_view(kind):
         return pa.string()
     return pa.binary() if pa.types.is_binary_view(kind) else kind
+
+
+def periods_as_times(field: pa.Field, array: pa.Array) -> pa.Array:
+    """The start of each pandas period, which Arrow holds as a count. Other columns are kept."""
+    if isinstance(field.type, pa.ExtensionType):
+        name, details = field.type.extension_name.encode(), field.type.__arrow_ext_serialize__()
+    else:  # until pandas has told Arrow of the type
+        name, details = map((field.metadata or {}).get, _EXTENSION)
+    if name != b"pandas.period":
+        return array
+    try:
+        import pandas as pd
+    except ImportError as error:
+        raise InputError(f"{field.name} holds pandas periods; install pandas") from error
+    counts = array.cast(pa.int64()).fill_null(pd.NaT.value).to_numpy()
+    periods = pd.PeriodIndex.from_ordinals(counts, freq=json.loads(details)["freq"])
+    return pa.array(periods.to_timestamp())

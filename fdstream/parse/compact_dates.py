@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from fdstream._base.arrays import Floats
 
-CERTAIN = ("%Y%m%d", "%Y%m%d%H%M", "%Y%m%d%H%M%S")
-"""Only these are read without being asked for."""
+UNMISTAKABLE = ("%Y%m%d", "%Y%m%d%H%M", "%Y%m%d%H%M%S")
+"""These are read as dates unasked. For the others, the user is asked to give the format."""
 
 _OTHERS = "%Y %Y%m %Y%j %Y%m%d%H %Y%m%d%H%M%S%f %d%m%Y %m%d%Y %y%m%d %y%m%d%H %y%m%d%H%M"
-_FORMATS = (*CERTAIN, *_OTHERS.split(), "%y%m%d%H%M%S", "%G%V")
+_FORMATS = (*UNMISTAKABLE, *_OTHERS.split(), "%y%m%d%H%M%S", "%G%V")
 _DIGITS = {
     # A far year stands for "not yet", as in 29991231.
     **dict.fromkeys("YG", r"((1[89]|2[01])\d\d|9999|[2-9]\d{3}(?=1231|0101))"),
@@ -30,7 +30,7 @@ _PATTERNS = {
     for time_format in _FORMATS
 }
 _SAMPLE = 200
-_MOST = 0.95  # the rest may be mistakes
+_MIN_SHARE = 0.95  # the rest may be mistakes
 
 
 def sampled(values: NDArray[Any]) -> NDArray[Any]:
@@ -47,7 +47,7 @@ def compact_format(numbers: Floats) -> str | None:
     if not digits or 1e9 <= np.median(sample) < 1.9e9:  # seconds from 2001 to 2030
         return None
     for time_format, pattern in _PATTERNS.items():
-        if np.mean([bool(pattern.fullmatch(text)) for text in digits]) >= _MOST:
+        if np.mean([bool(pattern.fullmatch(text)) for text in digits]) >= _MIN_SHARE:
             return time_format
     return None
 

@@ -3,7 +3,6 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import repeat
 from typing import Any
 
@@ -11,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fdstream.parse.column_paths import roots_of, values_at
+from fdstream.parse.columns import packed
 from fdstream.parse.json_lines import to_object, to_objects
 from fdstream.parse.marks import UNREADABLE_LINE
 
@@ -19,13 +19,14 @@ SMALL_INTEGERS = pa.int32()
 
 _CHUNK = 256
 _EXACT_INTEGERS = 2**53
-_ARROW_TYPES = {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}
 _ENCODER = json.JSONEncoder(ensure_ascii=False)
 
 
 def extract(lines: pa.Array, paths: Sequence[str]) -> pa.RecordBatch:
     """One row per line, with the value at each path, null where absent."""
-    if pc.match_substring(lines[:_CHUNK], "NaN").true_count:  # as blank as null, and far slower
+    if pc.match_substring(
+        lines[:_CHUNK], "NaN"
+    ).true_count:  # NaN needs the slow parser, so make it null
         lines = pc.replace_substring_regex(lines, r'(\w": ?)NaN', r"\1null")
     roots = [root for path in paths for root in roots_of(path)]
     return _as_batch(lines, roots, paths, values_at)
@@ -96,14 +97,10 @@ def _objects(lines: pa.Array, keys: Sequence[str] | None = None) -> Iterator[lis
 
 
 def _typed(values: list[Any]) -> pa.Array | None:
-    kinds = set(map(type, values)) - {type(None)}
-    if not kinds:
+    """None if the values are nested or of several types."""
+    if all(value is None for value in values):
         return pa.nulls(len(values))
-    kind = float if kinds == {int, float} else kinds.pop() if len(kinds) == 1 else None
-    if kind in _ARROW_TYPES:
-        with suppress(pa.ArrowInvalid, OverflowError, UnicodeError):
-            return pa.array(values, _ARROW_TYPES[kind])
-    return None
+    return None if isinstance(column := packed(values, least=1), list) else column
 
 
 def _as_text(value: Any) -> bytes | None:

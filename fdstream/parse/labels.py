@@ -17,34 +17,35 @@ _NO = -0.5
 _WORDS = {"true": 1.0, "false": _NO, "yes": 1.0, "no": _NO, "t": 1.0, "f": _NO, "y": 1.0, "n": _NO}
 
 
-def to_label(value: Any, positive: Any = None, decimal: str = ".") -> float:
+def to_signed(value: Any, decimal: str = ".") -> float:
     """One value of any type as a label, NaN if it is blank, or UNKNOWN.
 
-    >>> [to_label(value) for value in (1, "-1", "Yes", False, 0.5, "", 2, "spam")]
-    [1.0, 0.0, 1.0, 0.0, 0.5, nan, inf, inf]
-    >>> [to_label(value, positive="H") for value in ("H", "A", None)]
-    [1.0, 0.0, nan]
+    Only the number 0 gives 0. Other negatives are below 0, so that `negatives` can tell them apart.
+
+    >>> [to_signed(value) for value in (1, "-1", "Yes", "no", 0, 0.5, "", 2, "spam")]
+    [1.0, -1.0, 1.0, -0.5, 0.0, 0.5, nan, inf, inf]
     """
-    if positive is not None:
-        return _match(_identity(value, decimal), _identity(positive))
-    return max(to_signed(value, decimal), 0.0)
-
-
-def to_signed(value: Any, decimal: str = ".") -> float:
-    """As `to_label`, but only the number 0 gives 0: -1 stays, and a word for no is below 0 too."""
     number = to_number(value, decimal)
     if number is None:
         return _WORDS.get(to_text(value).lower(), UNKNOWN)
     return UNKNOWN if number > 1 or (number < 0 and number != -1) else number
 
 
-def from_numbers(numbers: Floats, positive: Any = None) -> Floats:
+def to_label(value: Any, positive: Any, decimal: str = ".") -> float:
+    """1 if the value is the class `positive`, NaN if it is blank, and otherwise 0.
+
+    >>> [to_label(value, positive="H") for value in ("H", "A", None)]
+    [1.0, 0.0, nan]
+    """
+    found = _canonical(value, decimal)
+    is_blank = isinstance(found, float) and math.isnan(found)
+    return math.nan if is_blank else float(found == _canonical(positive))
+
+
+def from_numbers(numbers: Floats, positive: Any) -> Floats:
     """`to_label` for a whole array."""
-    if positive is not None:
-        wanted = _identity(positive)
-        matches = not isinstance(wanted, str) and numbers == wanted
-        return np.where(np.isnan(numbers), np.nan, matches)
-    return np.maximum(signed_from_numbers(numbers), 0.0)
+    wanted = _canonical(positive)
+    return np.where(np.isnan(numbers), np.nan, not isinstance(wanted, str) and numbers == wanted)
 
 
 def signed_from_numbers(numbers: Floats) -> Floats:
@@ -71,16 +72,12 @@ def spelling(positive: Any) -> str:
     >>> spelling(True), spelling("1.0"), spelling("Fraud")
     ('1', '1', 'fraud')
     """
-    return str(_identity(positive)).removesuffix(".0")
+    return str(_canonical(positive)).removesuffix(".0")
 
 
-def _identity(value: Any, decimal: str = ".") -> float | str:
+def _canonical(value: Any, decimal: str = ".") -> float | str:
     """What is compared with `positive`, so that 1, 1.0, "1" and True are one label."""
     text = to_text(value).casefold()
     number = to_number(value, decimal)
     # Among named classes, such as fraud and none, "none" is a class and not a blank.
     return _TRUTH.get(text, text) if number is None or text == "none" else number
-
-
-def _match(found: float | str, wanted: float | str) -> float:
-    return found if isinstance(found, float) and math.isnan(found) else float(found == wanted)

@@ -1,4 +1,4 @@
-"""What the file readers add to a batch, for `parse` and for the writers."""
+"""The internal columns and field metadata that file readers add, for `parse` and the writers."""
 
 JSON_LINE = "__fdstream_json_line__"
 """A column that holds each whole row as its original line of JSON."""
@@ -10,7 +10,7 @@ REPEATED_FILE = "__fdstream_repeated_file__"
 """A column of nulls on the rows of a file that has been read before, perhaps by another name."""
 
 DECIMAL = b"fdstream.decimal"
-"""Field metadata on a column of CSV text: its `decimal`, as `cells.to_number` takes it."""
+"""Field metadata on a column of CSV text: its `decimal`, as `values.to_number` takes it."""
 
 HEADER = b"fdstream.header"
 """Field metadata on a column of CSV text: its header cell, before trimming or renaming."""

@@ -11,10 +11,10 @@ import numpy as np
 from fdstream._base.arrays import Flags
 from fdstream._base.errors import InputError
 
-# Live, a 0 casts doubt on this many -1s, so a stream with fewer 0s than that is taken as -1/+1.
-_DOUBTED_PER_ZERO = 100
+# In live input one 0 outweighs this many -1s, so a stream with fewer 0s is taken as -1/+1.
+_ZERO_WEIGHT = 100
 # However long the past of -1/+1 labels, about ten 0s close together outweigh it.
-_LEAST_DOUBT = -1000
+_MIN_EVIDENCE = -1000
 
 
 class Negatives(Flag):
@@ -44,21 +44,21 @@ class NegativeTracker:
     """Follows one column from batch to batch. Where the batches are cut makes no difference."""
 
     seen: Negatives = Negatives.NONE
-    doubt: int = 0
-    """Raised by each 0 and lowered by each -1."""
+    evidence: int = 0
+    """That negatives are written as 0: a CUSUM, raised by each 0 and lowered by each -1."""
 
     def check(self, found: Negatives, column: str) -> None:
         """For bounded input, which must keep to one way."""
         self.seen |= found
         self.seen.check(column)
 
-    def doubtful(self, zero: Flags, minus_one: Flags) -> Flags:
-        """For live input: the next rows with -1 that come after a 0, unless 0s are very rare."""
+    def ambiguous(self, zero: Flags, minus_one: Flags) -> Flags:
+        """For live input: which of the next rows have -1 while the evidence is for 0."""
         if not np.count_nonzero(minus_one):
-            self.doubt += _DOUBTED_PER_ZERO * int(np.count_nonzero(zero))
+            self.evidence += _ZERO_WEIGHT * int(np.count_nonzero(zero))
             return minus_one
-        doubt = self.doubt + np.cumsum(_DOUBTED_PER_ZERO * zero - minus_one)
-        doubt -= np.minimum.accumulate(np.minimum(doubt - _LEAST_DOUBT, 0))
-        self.doubt = int(doubt[-1])
-        doubted: Flags = minus_one & (doubt > 0)
-        return doubted
+        evidence = self.evidence + np.cumsum(_ZERO_WEIGHT * zero - minus_one)
+        evidence -= np.minimum.accumulate(np.minimum(evidence - _MIN_EVIDENCE, 0))
+        self.evidence = int(evidence[-1])
+        is_ambiguous: Flags = minus_one & (evidence > 0)
+        return is_ambiguous

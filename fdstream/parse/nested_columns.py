@@ -26,7 +26,7 @@ def column_at(parent: pa.RecordBatch | pa.Array, path: str) -> pa.Array | None:
 
 
 def holds(batches: Iterable[pa.RecordBatch], path: str) -> bool:
-    """Whether some row has the path, or none could, as the columns where it begins are blank."""
+    """Whether some row has the path. True also if its root columns are all null, so it may."""
     is_blank = True
     for batch in batches:
         column = column_at(batch, path)
@@ -73,4 +73,5 @@ def _item(lists: pa.Array, index: int) -> pa.Array:
 
 
 def _not_null_typed(column: pa.Array) -> pa.Array:
+    """The null type means that no row has the path, so a path that holds nulls needs another."""
     return column.cast(pa.string()) if column.type == pa.null() else column

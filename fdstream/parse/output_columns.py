@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import pyarrow as pa
 
+DISPLACED_PREFIX = "input_"
 PROBABILITY, STATUS, MODEL_TIME = ADDED = ("probability", "calibration_status", "model_time")
 ADDED_SCHEMA = pa.schema(
     {PROBABILITY: pa.float64(), STATUS: pa.string(), MODEL_TIME: pa.timestamp("us", "UTC")}
@@ -11,13 +12,13 @@ ADDED_SCHEMA = pa.schema(
 
 
 def displaced(name: str, names: Collection[str]) -> str:
-    """The name under which one of the input's columns, `names`, leaves.
+    """The output's name for one of the input's columns, `names`.
 
     >>> displaced("probability", ["probability"]), displaced("score", ["score"])
     ('input_probability', 'score')
     """
     if name in ADDED:
-        name = f"input_{name}"
+        name = DISPLACED_PREFIX + name
         while name in names:
-            name = f"input_{name}"
+            name = DISPLACED_PREFIX + name
     return name

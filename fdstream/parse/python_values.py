@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from fdstream.parse.periods import periods_as_times
+from fdstream.parse.arrow_types import periods_as_times
 
 
 def to_values(array: pa.Array) -> list[Any]:

@@ -17,9 +17,10 @@ from fdstream.parse.columns import Column
 from fdstream.parse.compact_dates import ask_for_format, compact_format, sampled
 from fdstream.parse.events import Events, Names, Texts
 from fdstream.parse.labels import UNKNOWN, unknown_labels
+from fdstream.parse.marks import UNREADABLE_LINE
 from fdstream.parse.negatives import Negatives, NegativeTracker
 from fdstream.parse.output_columns import PROBABILITY
-from fdstream.parse.sources import BatchSource, DictSource
+from fdstream.parse.sources import BatchColumns, DictColumns
 from fdstream.parse.time_parts import AFTER_LATEST, AMBIGUOUS, BLANK, EARLIEST, ORDERS, UNREADABLE
 from fdstream.parse.times import ambiguous_dates, is_far, read_times
 from fdstream.parse.values import to_number, to_text
@@ -29,6 +30,8 @@ LONGEST_NAME = 1000
 """Keys and segments are kept in state, and runners limit the size of a key."""
 
 NOT_KNOWN_YET = "the label is not known yet"
+IS_BLANK, IS_MISSING = NO_VALUE = (" is blank", " is missing")
+"""These follow a column's name in the reason for a row with an empty value, or with none."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Parsed:
     negatives: Negatives = Negatives.NONE
     """How this batch of strict input writes its negatives, for checking it against the others."""
     compact_dates: str | None = None
-    """If its epoch times look like dates, the error to raise if most batches' do."""
+    """If its epoch times look like dates, a message. It is an error if most batches have one."""
 
 
 def needed_columns(settings: Settings, wanted: Collection[str]) -> list[str]:
@@ -80,17 +83,11 @@ def parse(
     label became known, and a far one rejects it as not known yet.
 
     No row's result depends on another row, except that labels of both 0 and -1 raise InputError
-    if `strict`. A `tracker` extends that to earlier batches, or else rejects the doubtful -1s.
+    if `strict`. A `tracker` extends that to earlier batches, or else rejects the ambiguous -1s.
     Likewise `epoch_columns` gathers the columns of live input that have had a true epoch time.
     Until then, their numbers are rejected if they look like dates.
     """
-    source: BatchSource | DictSource
-    if isinstance(columns, pa.RecordBatch):
-        source = BatchSource(columns, needed_columns(settings, wanted))
-    else:
-        source = DictSource(columns)
-    rows = _Rows(source, len(columns), settings, strict, tracker, epoch_columns)
-
+    rows = _RowParser(columns, wanted, settings, strict, tracker, epoch_columns)
     found: dict[str, Any] = {}
     if "scores" in wanted:
         found["scores"] = rows.scores()
@@ -112,33 +109,39 @@ def parse(
     if "ids" in wanted and settings.id:
         found["ids"] = rows.ids(settings.id)
     if "probabilities" in wanted and settings.separate_labels:
-        found["probabilities"] = rows.numbers_or_blanks(PROBABILITY)  # no reason to lose a label
+        found["probabilities"] = rows.numbers_or_blanks(PROBABILITY)  # never rejects a label
     elif "probabilities" in wanted:
         found["probabilities"] = rows.numbers(PROBABILITY, may_be_blank=True)
-    return rows.split(Events(time=time, **found))
+    return rows.result(Events(time=time, **found))
 
 
-class _Rows:
+class _RowParser:
     """Reads columns, and remembers the first fault of each row."""
 
     def __init__(
         self,
-        source: BatchSource | DictSource,
-        count: int,
+        rows: pa.RecordBatch | Sequence[Mapping[str, Any]],
+        wanted: Collection[str],
         settings: Settings,
         strict: bool,
         tracker: NegativeTracker | None,
         epoch_columns: set[str] | None,
     ) -> None:
-        self._source, self._count, self._settings, self._strict = source, count, settings, strict
+        self._count, self._settings, self._strict = len(rows), settings, strict
         self._tracker, self._negatives = tracker, Negatives.NONE
         self._epoch_columns = epoch_columns
         self._compact_dates: str | None = None
         self._reasons: dict[int, str] = {}
-        if isinstance(source, BatchSource) and (unreadable := source.unreadable()) is not None:
-            self._reject(unreadable, "the line is malformed")
+        self._columns: BatchColumns | DictColumns
+        if isinstance(rows, pa.RecordBatch):
+            self._columns = BatchColumns(rows, needed_columns(settings, wanted), strict)
+            if UNREADABLE_LINE in (batch := self._columns.batch).schema.names:
+                is_malformed = read.as_mask(batch[UNREADABLE_LINE].is_valid())
+                self._reject(is_malformed, "the line is malformed")
+        else:
+            self._columns = DictColumns(rows)
 
-    def split(self, events: Events) -> Parsed:
+    def result(self, events: Events) -> Parsed:
         if not self._reasons:
             return Parsed(events, None, [], self._negatives, self._compact_dates)
         kept = np.delete(np.arange(self._count), list(self._reasons))
@@ -150,7 +153,7 @@ class _Rows:
         if len(names) == 1:
             return self.numbers(names[0])
         scores = np.column_stack([self.numbers(name, may_be_blank=True) for name in names])
-        self._reject(np.isnan(np.fmax.reduce(scores, axis=1)), "every score is blank")
+        self._reject(np.isnan(np.fmax.reduce(scores, axis=1)), "every score" + IS_BLANK)
         return scores
 
     def weights(self, name: str) -> Floats:
@@ -160,12 +163,12 @@ class _Rows:
         return weights
 
     def numbers(self, name: str, may_be_blank: bool = False) -> Floats:
-        column, decimal = self._column(name)
+        column, decimal = self._columns.get(name)
         numbers = read.read_numbers(column, decimal)
         if np.count_nonzero(np.isfinite(numbers)) == self._count:
             return numbers
         if not may_be_blank:
-            self._reject_absent(name)
+            self._reject_missing(name)
             self._reject(np.isnan(numbers), f"{name} is blank or NaN")
         rows = np.flatnonzero(np.isinf(numbers))
         for row, value in zip(rows.tolist(), read.values_of_rows(column, rows), strict=True):
@@ -173,14 +176,14 @@ class _Rows:
         return numbers
 
     def numbers_or_blanks(self, name: str) -> Floats:
-        numbers = read.read_numbers(*self._column(name))
+        numbers = read.read_numbers(*self._columns.get(name))
         return np.where(np.isinf(numbers), np.nan, numbers)
 
     def labels(self) -> Floats:
         name = self._settings.label
         if name is None:
             return np.ones(self._count)
-        column, decimal = self._column(name)
+        column, decimal = self._columns.get(name)
         labels = read.read_labels(column, self._settings.positive, decimal)
         if np.count_nonzero(unknown := labels == UNKNOWN):
             if self._strict and len(rows := self._not_yet_rejected(unknown)):
@@ -196,14 +199,14 @@ class _Rows:
                 self._reject(far, NOT_KNOWN_YET)
             labels, known = np.where(far, np.nan, labels), np.where(far, time, known)
         if self._settings.silence == "negative":
-            # An event that nothing ever happened to has no time for it: the horizon decides.
+            # A negative with no time only says "nothing yet", so the horizon decides its label.
             labels = np.where(undated & (labels == 0), np.nan, labels)
         self._reject(undated & ~np.isnan(labels), f"{name} is blank on a labelled row")
-        # A label that seems older than its score, as a bare date does, must not teach its past.
+        # A label that seems older than its score (a bare date does) must not update past models.
         return labels, np.maximum(known, time)
 
     def times(self, name: str, is_optional: bool = False, of_labels: bool = False) -> Ints:
-        column, decimal = self._column(name)
+        column, decimal = self._columns.get(name)
         times = read_times(column, self._settings.time_format, decimal)
         if of_labels:
             self._reject(is_far(times), NOT_KNOWN_YET)
@@ -212,9 +215,9 @@ class _Rows:
         if not np.count_nonzero(times < EARLIEST):
             return times
         if not is_optional:
-            self._reject_absent(name)
+            self._reject_missing(name)
             self._reject(times == AFTER_LATEST, f"{name} is after the year 9999")
-            self._reject(times == BLANK, f"{name} is blank")
+            self._reject(times == BLANK, name + IS_BLANK)
         self._reject(times == UNREADABLE, f"{name} is not a readable time (see --time-format)")
         ambiguous = times == AMBIGUOUS
         if self._strict and len(rows := self._not_yet_rejected(ambiguous)):
@@ -223,30 +226,29 @@ class _Rows:
         return times
 
     def names(self, name: str) -> Names:
-        names = read.read_names(self._column(name)[0])
+        names = read.read_names(self._columns.get(name)[0])
         if "" in names.names:
-            self._reject_absent(name)
+            self._reject_missing(name)
         if max(map(len, names.names), default=0) > LONGEST_NAME:
             too_long = np.array([len(text) > LONGEST_NAME for text in names.names])
-            self._reject(
-                too_long[names.codes], f"{name} is longer than {LONGEST_NAME:,} characters"
-            )
+            reason = f"{name} is longer than {LONGEST_NAME:,} characters"
+            self._reject(too_long[names.codes], reason)
         return names
 
     def ids(self, name: str) -> Texts:
-        ids = read.read_ids(self._column(name)[0])
+        ids = read.read_ids(self._columns.get(name)[0])
         if np.count_nonzero(blank := ids == ""):
-            self._reject_absent(name)
-            self._reject(blank, f"{name} is blank")
+            self._reject_missing(name)
+            self._reject(blank, name + IS_BLANK)
         return ids
 
     def _check_epochs(self, name: str, column: Column, is_time: Flags) -> None:
-        proven = self._epoch_columns
-        if proven is None or (name in proven and not self._strict) or not is_time.any():
+        confirmed = self._epoch_columns
+        if confirmed is None or (name in confirmed and not self._strict) or not is_time.any():
             return
         sample = read.values_of_rows(column, sampled(np.flatnonzero(is_time)))
         if (time_format := compact_format(read.read_numbers(sample, "."))) is None:
-            proven.add(name)
+            confirmed.add(name)
         elif self._strict:
             self._compact_dates = ask_for_format(name, time_format)
         else:
@@ -255,7 +257,7 @@ class _Rows:
     def _unsigned(self, labels: Floats, name: str) -> Floats:
         """Signed labels as shares, having refused any -1 that may not be a negative."""
         zero, minus_one = labels == 0, labels < 0
-        if np.count_nonzero(minus_one):  # or words
+        if np.count_nonzero(minus_one):  # words for "no" are below 0 too
             minus_one, labels = labels == -1, np.maximum(labels, 0)
         if self._reasons:
             zero[list(self._reasons)] = minus_one[list(self._reasons)] = False
@@ -264,19 +266,13 @@ class _Rows:
             (self._tracker or NegativeTracker()).check(self._negatives, name)
         elif self._tracker:
             self._reject(
-                self._tracker.doubtful(zero, minus_one),
+                self._tracker.ambiguous(zero, minus_one),
                 f"{name} is -1 where others are 0 (blank it if unknown; --positive 1 if negative)",
             )
         return labels
 
-    def _column(self, name: str) -> tuple[Column, str]:
-        source = self._source
-        if isinstance(source, BatchSource) and not self._strict and not source.has(name):
-            return pa.nulls(self._count, pa.float64()), "."
-        return source.column(name), source.decimal(name)
-
-    def _reject_absent(self, name: str) -> None:
-        self._reject(self._source.lacking(name), f"{name} is missing")
+    def _reject_missing(self, name: str) -> None:
+        self._reject(self._columns.lacking(name), name + IS_MISSING)
 
     def _reject(self, faulty: Flags, reason: str) -> None:
         for row in faulty.nonzero()[0].tolist():

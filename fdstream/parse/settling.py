@@ -1,4 +1,4 @@
-"""Deciding how times are written, where no single row can tell."""
+"""Infers the format of a column of times from all its rows, where one row is ambiguous."""
 
 import re
 from collections import Counter
@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from fdstream._base.arrays import Floats
 from fdstream._base.errors import InputError
 from fdstream.parse.columns import Column, as_mask, is_numeric, is_text, read_numbers
-from fdstream.parse.compact_dates import CERTAIN, ask_for_format, compact_format, sampled
-from fdstream.parse.sources import BatchSource
+from fdstream.parse.compact_dates import UNMISTAKABLE, ask_for_format, compact_format, sampled
+from fdstream.parse.sources import BatchColumns
 from fdstream.parse.time_parts import AMBIGUOUS, ORDERS, UNREADABLE, YEAR_LAST, start_of_day
 from fdstream.parse.times import EPOCH_UNITS, UNIT_LIMITS, ambiguous_dates, check_format
 from fdstream.settings import Settings
@@ -23,16 +23,16 @@ Batches = Callable[[list[str]], Iterable[pa.RecordBatch]]
 _Piece = tuple[Column, str]  # a batch's column and its decimal mark
 
 _SAMPLE = 1000
-_STRAY = 0.01  # a share of rows small enough to be mistakes rather than evidence
+_MISTAKE_SHARE = 0.01  # so few rows are taken for mistakes rather than evidence
 _RECENT_SECONDS = (1e8, 4.2e9)  # 1973 to 2103
 _SPREADSHEET_DAYS = (30_000, 60_000)  # 1982 to 2064
 
 
 def settle(settings: Settings, batches: Batches) -> Settings:
-    """Fill in `time_format` where only the whole input can tell, or raise InputError if not even.
+    """Fill in `time_format` from the whole input, or raise InputError if it stays ambiguous.
 
-    `batches(columns)` reads those columns afresh. ISO times and recent epoch times speak for
-    themselves, so for them one batch is read and the settings come back as they are.
+    `batches(columns)` reads those columns afresh. ISO times and recent epoch times need no
+    format, so for them one batch is read and the settings come back as they are.
     """
     check_format(settings.time_format)
     if settings.time_format:
@@ -44,21 +44,20 @@ def settle(settings: Settings, batches: Batches) -> Settings:
                 if ambiguity and time_format not in ORDERS:
                     break
                 return replace(settings, time_format=time_format)
-        except _Undecided as error:
+        except _AmbiguousOrder as error:
             ambiguity = ambiguous_dates(name, str(error))  # the other column may yet tell
     if ambiguity:
         raise ambiguity
     return settings
 
 
-class _Undecided(Exception):
+class _AmbiguousOrder(Exception):
     """Every date fits both orders. The argument is an example."""
 
 
 def _pieces(name: str, batches: Batches) -> Iterator[_Piece]:
     for batch in batches([name]):
-        source = BatchSource(batch, [name])
-        column = source.column(name)
+        column, decimal = BatchColumns(batch, [name]).get(name)
         if pa.types.is_decimal(column.type):  # as some warehouses export every number
             column = column.cast(pa.string())
         if not (is_text(column) or is_numeric(column) or column.null_count == len(column)):
@@ -68,7 +67,7 @@ def _pieces(name: str, batches: Batches) -> Iterator[_Piece]:
             column = pc.utf8_trim_whitespace(column)
             column = column.filter(pc.match_substring_regex(column, "[0-9]"))
         if len(column):
-            yield column, source.decimal(name)
+            yield column, decimal
 
 
 def _format_of(name: str, pieces: Iterator[_Piece]) -> str | None:
@@ -104,15 +103,15 @@ def _number_format(name: str, pieces: Iterator[_Piece]) -> str:
         rows += np.bincount(units, minlength=len(rows))
         like_days += int(np.sum(numbers == numbers.clip(*_SPREADSHEET_DAYS)))
     if compact := compact_format(np.concatenate(samples)):
-        if compact in CERTAIN:
+        if compact in UNMISTAKABLE:
             return compact
         raise InputError(ask_for_format(name, compact))
-    if like_days >= (1 - _STRAY) * rows.sum():
+    if like_days >= (1 - _MISTAKE_SHARE) * rows.sum():
         raise InputError(
             f"{name} has numbers that could be a spreadsheet's days or seconds; say which with "
             "--time-format excel or --time-format s (time_format= in Python)"
         )
-    return EPOCH_UNITS[np.flatnonzero(rows > _STRAY * rows.sum())[-1]]
+    return EPOCH_UNITS[np.flatnonzero(rows > _MISTAKE_SHARE * rows.sum())[-1]]
 
 
 def _order_of(name: str, pieces: Iterator[_Piece]) -> str | None:
@@ -131,7 +130,7 @@ def _order_of(name: str, pieces: Iterator[_Piece]) -> str | None:
         if len(fits) == 1:
             votes[fits[0]] += rows
             examples[fits[0]] = text
-    if len(votes) == 2 and min(votes.values()) > max(1, _STRAY * votes.total()):
+    if len(votes) == 2 and min(votes.values()) > max(1, _MISTAKE_SHARE * votes.total()):
         raise InputError(
             f"{name} mixes dates with the day first ({examples['dmy']!r}) and the month first "
             f"({examples['mdy']!r}); write them one way, or choose with --time-format dmy or mdy"
@@ -140,7 +139,7 @@ def _order_of(name: str, pieces: Iterator[_Piece]) -> str | None:
         return votes.most_common(1)[0][0]
     for text in dates:
         if start_of_day(text, None) == AMBIGUOUS:
-            raise _Undecided(text)
+            raise _AmbiguousOrder(text)
     return None
 
 

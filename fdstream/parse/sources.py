@@ -1,4 +1,4 @@
-"""Named columns out of an Arrow batch or a list of dicts."""
+"""Looks up columns by name or path, in an Arrow batch or a list of dicts."""
 
 import difflib
 from collections.abc import Mapping, Sequence
@@ -9,24 +9,27 @@ import numpy as np
 import pyarrow as pa
 
 from fdstream._base.arrays import Flags
-from fdstream._base.errors import InputError
+from fdstream._base.errors import InputError, MissingColumnError
 from fdstream.parse import json_columns
+from fdstream.parse.arrow_types import periods_as_times
 from fdstream.parse.column_paths import ABSENT, paths_in, roots_of, values_at
-from fdstream.parse.columns import Column, as_mask, packed, plain, values_of_rows
-from fdstream.parse.marks import DECIMAL, JSON_LINE, UNREADABLE_LINE
+from fdstream.parse.columns import Column, packed, plain, values_of_rows
+from fdstream.parse.marks import DECIMAL, JSON_LINE
 from fdstream.parse.nested_columns import column_at
-from fdstream.parse.periods import periods_as_times
 
 _MOST_LISTED = 100
 
 
-def missing_column(name: str, columns: Sequence[str], where: str = "the input") -> InputError:
+def missing_column(
+    name: str, columns: Sequence[str], where: str = "the input", advice: str = ""
+) -> MissingColumnError:
     by_lower_case = {column.lower(): column for column in columns}
     close = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.75)
     guess = f" (did you mean {by_lower_case[close[0]]!r}?)" if close else ""
     listed = ", ".join(repr(column[:60]) for column in columns[:_MOST_LISTED]) or "none"
     more = f" and {len(columns) - _MOST_LISTED} more" if len(columns) > _MOST_LISTED else ""
-    return InputError(f"{where} has no column {name!r}{guess}; its columns are {listed}{more}")
+    message = f"{where} has no column {name!r}{guess}; its columns are {listed}{more}"
+    return MissingColumnError(f"{message}; {advice}" if advice else message, name)
 
 
 def repeated_column(name: str, where: str = "the input") -> InputError:
@@ -42,51 +45,42 @@ def nested_names(columns: Mapping[str, Column]) -> list[str]:
     return [path for path in paths if path not in columns]
 
 
-class BatchSource:
-    def __init__(self, batch: pa.RecordBatch, names: Sequence[str]) -> None:
+class BatchColumns:
+    """Unless `strict`, a column that the batch lacks is all null instead of an error."""
+
+    def __init__(self, batch: pa.RecordBatch, names: Sequence[str], strict: bool = True) -> None:
         if JSON_LINE in batch.schema.names:
             paths = [name for name in names if name not in batch.schema.names]
             found = json_columns.extract(batch.column(JSON_LINE), paths)
             for field, column in zip(found.schema, found.columns, strict=True):
                 batch = batch.append_column(field, column)
-        self._batch, self._names = batch, batch.schema.names
+        self.batch, self._names, self._strict = batch, batch.schema.names, strict
         self._columns = {name: column_at(batch, name) for name in names}
 
-    def has(self, name: str) -> bool:
-        return name in self._names or self._columns[name] is not None
-
-    def column(self, name: str) -> Column:
+    def get(self, name: str) -> tuple[Column, str]:
+        """The column, and its decimal mark."""
         if self._names.count(name) > 1:
             raise repeated_column(name)
         if (column := self._columns[name]) is None:
-            roots = {root: self._batch[root] for root in roots_of(name) if root in self._names}
+            if not self._strict:
+                return pa.nulls(len(self.batch), pa.float64()), "."
+            roots = {root: self.batch[root] for root in roots_of(name) if root in self._names}
             raise missing_column(name, self._names + nested_names(roots))
-        if name in self._names:
-            column = periods_as_times(self._batch.field(name), column)
-        return plain(column)
-
-    def decimal(self, name: str) -> str:
-        return decimal_of(self._batch.field(name)) if name in self._names else "."
+        if name not in self._names:
+            return plain(column), "."
+        field = self.batch.field(name)
+        return plain(periods_as_times(field, column)), decimal_of(field)
 
     def lacking(self, name: str) -> Flags:
-        return np.full(len(self._batch), not self.has(name))
-
-    def unreadable(self) -> Flags | None:
-        """The rows that stand for lines which could not be read at all."""
-        if UNREADABLE_LINE not in self._names:
-            return None
-        return as_mask(self._batch.column(UNREADABLE_LINE).is_valid())
+        return np.full(len(self.batch), self._columns[name] is None)
 
 
-class DictSource:
+class DictColumns:
     def __init__(self, rows: Sequence[Mapping[str, Any]]) -> None:
         self._rows = rows
 
-    def column(self, name: str) -> Column:
-        return packed(values_at(self._rows, name))
-
-    def decimal(self, name: str) -> str:
-        return "."
+    def get(self, name: str) -> tuple[Column, str]:
+        return packed(values_at(self._rows, name)), "."
 
     def lacking(self, name: str) -> Flags:
         values = values_at(self._rows, name, ABSENT)

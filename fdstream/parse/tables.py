@@ -7,12 +7,11 @@ from typing import Any
 import pyarrow as pa
 
 from fdstream._base.errors import InputError
-from fdstream.parse.arrow_types import without_views
+from fdstream.parse.arrow_types import periods_as_times, without_views
 from fdstream.parse.column_paths import has_path, roots_of, values_at
 from fdstream.parse.columns import Column, packed
 from fdstream.parse.nested_columns import column_at
 from fdstream.parse.output_columns import ADDED, displaced
-from fdstream.parse.periods import periods_as_times
 from fdstream.parse.python_values import to_values
 from fdstream.parse.sources import missing_column, nested_names, repeated_column
 from fdstream.parse.values import to_text

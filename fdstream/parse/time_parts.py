@@ -39,7 +39,10 @@ def parse(text: str, *formats: str) -> int:
 
 
 def to_time(text: str, order: str | None) -> int:
-    """A time in any spelling that is read without a format, other than a number."""
+    """A time in any spelling that is read without a format, other than a number.
+
+    `times._by_parts` does this for a column, but its fixed cost is that of about ten of these.
+    """
     if re.fullmatch(r"(?i)\+?inf(inity)?|\+?[1-9][0-9]{4,}-[0-9]{2}-[0-9]{2}.*", text):
         return AFTER_LATEST
     if match := re.match(PARTS, text):

@@ -39,8 +39,8 @@ _EXCEL_EPOCH = from_datetime(datetime(1899, 12, 30))
 _EXAMPLE = datetime.fromisoformat("2001-02-03T04:05:06Z")
 _FAR = from_datetime(datetime(2250, 1, 1))
 _LAST_DAYS = np.array([LATEST - 2 * DAY, LATEST + DAY])
-# They read as 1978 if they are epoch numbers, whose size is that of the next finer unit; and as
-# 1816 if a reader has let their nanoseconds overflow, as pandas does with Spark's files.
+# As an epoch number, 9999-12-31 is so large that it is read in the next finer unit, as 1978. It is
+# 1816 if a reader has let its nanoseconds overflow int64, as pandas does with Spark's files.
 _MISREAD_LAST_DAYS = (_LAST_DAYS // 1000, _LAST_DAYS * 1000 // 1000)
 _RECENT_EPOCH = r"^1[0-8][0-9]{8}([0-9]{3}){0,3}(\.[0-9]+)?$"
 _MINUTE = 60 * SECOND

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fdstream._base.errors import InputError
+from fdstream._base.errors import InputError, MissingColumnError
 from fdstream.io import parquet_input, text
 from fdstream.io.files import FileOptions, Files
 from fdstream.parse.marks import UNREADABLE_LINE
@@ -255,3 +255,11 @@ def test_parquet_batches_are_bounded_in_bytes(tmp_path, monkeypatch):
 def test_options_are_checked(option):
     with pytest.raises(InputError, match=f"{next(iter(option))} must be"):
         FileOptions(**option)
+
+
+@pytest.mark.parametrize("content", ["id,b\n1,2\n", "id:score\na:1\n", "A title\nid,score\n1,2\n"])
+def test_an_error_with_advice_still_names_the_missing_column(tmp_path, content):
+    (path := tmp_path / "a.csv").write_text(content)
+    with pytest.raises(MissingColumnError) as caught:
+        Files([path]).require(["score"])
+    assert caught.value.column == "score"

@@ -3,9 +3,11 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
-from fdstream.parse.labels import UNKNOWN, from_numbers, to_label
+from fdstream.parse.columns import read_labels
+from fdstream.parse.labels import UNKNOWN, to_label, to_signed
 
 
 @pytest.mark.parametrize(
@@ -19,7 +21,7 @@ from fdstream.parse.labels import UNKNOWN, from_numbers, to_label
     ],
 )
 def test_vocabulary(values, label):
-    np.testing.assert_array_equal([to_label(value) for value in values], label)
+    np.testing.assert_array_equal(np.maximum(list(map(to_signed, values)), 0), label)
 
 
 @pytest.mark.parametrize("positive", [1, 1.0, "1", "1.0", True, "true"])
@@ -37,5 +39,5 @@ def test_named_classes_are_not_confused_with_the_vocabulary():
 @pytest.mark.parametrize("positive", [None, 0, "2", "H", False, -1])
 def test_arrays_agree_with_single_values(positive):
     numbers = np.array([-2, -1, -0.5, 0, 0.25, 1, 2, np.nan, np.inf])
-    expected = [to_label(number, positive) for number in numbers]
-    np.testing.assert_array_equal(from_numbers(numbers, positive), expected)
+    expected = read_labels(list(numbers), positive, ".")
+    np.testing.assert_array_equal(read_labels(pa.array(numbers), positive, "."), expected)

@@ -1,4 +1,5 @@
 import math
+import pickle
 import random
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -7,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from fdstream._base.errors import InputError
+from fdstream._base.errors import InputError, MissingColumnError
 from fdstream.parse.rows import needed_columns, parse
 from fdstream.settings import Settings
 
@@ -188,3 +189,10 @@ def test_clean_columns_are_not_copied():
 @pytest.mark.parametrize("rows", [[], pa.RecordBatch.from_pylist([ROW])[:0]])
 def test_no_rows(rows):
     assert len(read(rows, key="label", id="score", **JOIN).events) == 0
+
+
+def test_a_missing_column_is_named_by_its_error_even_from_another_process():
+    with pytest.raises(MissingColumnError, match="has no column 'timestamp'") as caught:
+        read(pa.record_batch({"score": [0.5], "label": [1]}))
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert (copy.column, str(copy)) == ("timestamp", str(caught.value))
