@@ -1,4 +1,4 @@
-"""Reading and writing side by side. Arrow does both without the interpreter's lock."""
+"""Prefetches a batch while the last is written. Arrow does both without the interpreter's lock."""
 
 from collections.abc import Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor

@@ -21,38 +21,39 @@ from fdstream.parse.columns import as_mask
 from fdstream.parse.marks import DECIMAL, HEADER, UNREADABLE_LINE
 from fdstream.parse.sources import missing_column, repeated_column
 
-_DELIMITERS = "\t;,|"  # of two that fit equally, the first is less likely to be part of a cell
+DELIMITERS = "\t;,|"  # of two that fit equally, the first is less likely to be part of a cell
 _HEAD = 2**16  # characters from which the delimiter and the decimal marks are taken
 _MOST_TITLE_LINES = 20
 _MOST_STRAY_ROWS = 3
-_LAST_ROW = "\0end of block"
+_SENTINEL = "\0end of block"
 _MOST_LINES_IN_A_CELL = 1000  # only a guess at where to cut a block; longer cells are read too
 # 1,234 and 1.234 are no evidence: either mark may separate thousands.
 _FRACTION = re.compile(r"(?![+-]?[1-9]\d{0,2}[.,]\d{3}$)[+-]?\d*([.,])\d+(?:[eE][+-]?\d+|\s?%)?")
 
 
-class CsvFile:
-    """Blank rows are skipped. A row with too few or too many cells is an unreadable line."""
+class CsvParser:
+    """Learns a file's layout from its first lines, and then parses any block of its rows.
 
-    def __init__(self, path: str, options: FileOptions) -> None:
-        self.path, self._options = path, options
-        self._asked: set[str] = set()
-        with open_text(path, options) as file:
-            (above, header), head = _header_of(file, options), file.block(_HEAD)
+    Blank rows are skipped. A row with too few or too many cells is an unreadable line.
+    """
+
+    def __init__(self, file: TextFile, options: FileOptions) -> None:
+        self.path, self._options = file.path, options
+        (above, header), head = _header_of(file, options), file.block(_HEAD)
         if "\0" in header:
-            raise wrong_encoding(path, options)
-        marks = options.delimiter or _DELIMITERS
-        header, head = self._standard(header, marks), self._standard(head, marks)
-        self._delimiter = options.delimiter or _delimiter_of(header, head)
+            raise wrong_encoding(self.path, options)
+        marks = options.delimiter or DELIMITERS
+        header, head = self._standard_quotes(header, marks), self._standard_quotes(head, marks)
+        self.delimiter = options.delimiter or _delimiter_of(header, head)
         try:
-            cells = next(_records(header, self._delimiter), [])
+            cells = next(_records(header, self.delimiter), [])
         except csv.Error as error:
-            raise InputError(f"the header of {path} is not CSV: {error}") from error
-        rows = _some_records(head, self._delimiter)
-        self._top = dict(enumerate(rows[:_MOST_TITLE_LINES], options.skip_lines + above + 1))
-        if options.unnamed_column and _spare_cells(len(cells), rows):
+            raise InputError(f"the header of {self.path} is not CSV: {error}") from error
+        rows = _some_records(head, self.delimiter)
+        self._first_rows = dict(enumerate(rows[:_MOST_TITLE_LINES], options.skip_lines + above + 1))
+        if options.unnamed_column and _extra_cells(len(cells), rows):
             cells.insert(0 if options.unnamed_column == "first" else len(cells), "")
-        self._is_header_short = not _is_blank(_spare_cells(len(cells), rows))
+        self._is_header_short = not _is_blank(_extra_cells(len(cells), rows))
         self._usual_width = len(cells) if self._is_header_short else _usual_width(cells, rows)
         self.schema = pa.schema(
             pa.field(name, pa.string(), metadata={DECIMAL: mark, HEADER: cell})
@@ -61,10 +62,94 @@ class CsvFile:
             )
         )
 
-    def answer_to(self, name: str) -> None:
-        """If no column has this name, give it to the only one that has it in another case.
+    def check_header_width(self) -> None:
+        if self._is_header_short:
+            raise self._short_header()
 
-        Or after an apostrophe, as we write a name such as @timestamp.
+    def _short_header(self) -> InputError:
+        return InputError(
+            f"the rows of {self.path} have one more cell than its header; say which column has "
+            "no name with --unnamed-column first (as with R's row names) or last"
+        )
+
+    def _standard_quotes(self, text: str, delimiters: str) -> str:
+        if self._options.escape is None and needs_backslash(text, delimiters):
+            raise InputError(
+                f'{self.path} has \\" inside quoted cells; give --escape backslash if that is a '
+                "quote, as in Spark's CSV, or else --escape quote"
+            )
+        return with_doubled_quotes(text, delimiters, self._options.escape)
+
+    def parse(self, text: str) -> pa.RecordBatch | None:
+        """The rows of a block, or None if it ends inside quotes, which swallow the sentinel row."""
+        sentinel = "\n" + _SENTINEL + self.delimiter * (len(self.schema) - 1) + "\n"
+        data = (self._standard_quotes(text, self.delimiter) + sentinel).encode()
+        ragged: list[tuple[int, str]] = []
+
+        def skip(row: pyarrow.csv.InvalidRow) -> str:
+            ragged.append((row.number - 1, row.text))
+            return "skip"
+
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(data),
+            pyarrow.csv.ReadOptions(
+                column_names=self.schema.names, use_threads=False, block_size=len(data) + 1
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.delimiter, newlines_in_values=True, invalid_row_handler=skip
+            ),
+            pyarrow.csv.ConvertOptions(column_types=self.schema, check_utf8=False),
+        )
+        if not len(table) or table.column(0)[-1].as_py() != _SENTINEL:
+            return None
+        columns = [column.chunk(0) for column in table.combine_chunks().columns]
+        batch = pa.record_batch(columns, self.schema)[:-1]
+        return _without_blank_rows(self._with_ragged_rows(batch, ragged) if ragged else batch)
+
+    def _with_ragged_rows(
+        self, batch: pa.RecordBatch, ragged: list[tuple[int, str]]
+    ) -> pa.RecordBatch:
+        """Put back, in their places, the lines that Arrow skipped for their number of cells."""
+        width = len(self.schema)
+        rows = []
+        for _, line in ragged:
+            cells = next(iter(_some_records(line, self.delimiter, 1)), [line])
+            padded = len(cells) == self._usual_width and _is_blank(cells[width:])
+            if padded or _is_blank(cells):
+                rows.append([*(cells + [""] * width)[:width], None])
+            else:
+                rows.append([*[None] * width, line])
+        batch = batch.append_column(UNREADABLE_LINE, pa.nulls(len(batch), pa.string()))
+        extra = pa.record_batch([list(column) for column in zip(*rows, strict=True)], batch.schema)
+        places = np.array([place for place, _ in ragged]) - np.arange(len(ragged))
+        order = np.insert(np.arange(len(batch)), places, len(batch) + np.arange(len(ragged)))
+        return pa.Table.from_batches([batch, extra]).take(order).combine_chunks().to_batches()[0]
+
+    def _decimal_marks(self, rows: list[list[str]], width: int) -> list[str]:
+        """Each column's mark: by its own numbers, else by the file's, else by the delimiter."""
+        if self._options.decimal:  # then the other mark can only separate thousands
+            return [".," if self._options.decimal == "." else ",."] * width
+        marks: list[Counter[str]] = [Counter() for _ in range(width)]
+        for row in rows:
+            for seen, cell in zip(marks, row, strict=False):
+                if match := _FRACTION.fullmatch(cell.strip()):
+                    seen[match[1]] += 1
+        usual = Counter("," if self.delimiter == ";" else ".")
+        if self.delimiter != ",":
+            usual = sum(marks, Counter()) or usual
+        return [(seen or usual).most_common(1)[0][0] for seen in marks]
+
+
+class CsvFile(CsvParser):
+    def __init__(self, path: str, options: FileOptions) -> None:
+        with open_text(path, options) as file:
+            super().__init__(file, options)
+        self._asked: set[str] = set()
+
+    def match_name(self, name: str) -> None:
+        """If no column has this name, give it to the only one that differs just in case.
+
+        A leading apostrophe is ignored too, as our CSV has one before a name such as @timestamp.
         """
         self._asked.add(name)
         names = self.schema.names
@@ -78,26 +163,16 @@ class CsvFile:
         if sum(field.metadata[HEADER].decode().strip() == name for field in self.schema) > 1:
             raise repeated_column(name, self.path)
         if name in self.schema.names:
-            return self._check_header_width()
-        for above, row in self._top.items():
+            return self.check_header_width()
+        for above, row in self._first_rows.items():
             if any(cell.strip().casefold() == name.casefold() for cell in row):
                 advice = f"if its header is on line {above + 1}, give --skip-lines {above}"
                 raise missing_column(name, self.schema.names, self.path, advice)
 
-    def _check_header_width(self) -> None:
-        if self._is_header_short:
-            raise self._short_header()
-
-    def _short_header(self) -> InputError:
-        return InputError(
-            f"the rows of {self.path} have one more cell than its header; say which column has "
-            "no name with --unnamed-column first (as with R's row names) or last"
-        )
-
-    def _check_spare_cells(self, lines: pa.Array) -> None:
-        """What began as a spare delimiter may be a last column that is blank at first."""
-        rows = _some_records("\n".join(lines[:200].to_pylist()), self._delimiter)
-        if len(_spare_cells(len(self.schema), rows)) > _MOST_STRAY_ROWS:
+    def _check_extra_cells(self, lines: pa.Array) -> None:
+        """What looked like a trailing delimiter may be an unnamed column that starts blank."""
+        rows = _some_records("\n".join(lines[:200].to_pylist()), self.delimiter)
+        if len(_extra_cells(len(self.schema), rows)) > _MOST_STRAY_ROWS:
             raise self._short_header()
 
     def read(
@@ -107,7 +182,7 @@ class CsvFile:
         with open_text(self.path, self._options) as file:
             _header_of(file, self._options)
             while text := file.block():
-                while (batch := self._parse(text := _balanced(text, file, self._options))) is None:
+                while (batch := self.parse(text := _balanced(text, file, self._options))) is None:
                     more = file.block()
                     if not more or len(text) > LONGEST_ROW:
                         raise InputError(
@@ -116,75 +191,10 @@ class CsvFile:
                         )
                     text += more
                 if self._usual_width > len(self.schema) and UNREADABLE_LINE in batch.schema.names:
-                    self._check_spare_cells(batch[UNREADABLE_LINE].drop_null())
+                    self._check_extra_cells(batch[UNREADABLE_LINE].drop_null())
                 file.report(progress)
                 yield batch
             file.report(progress)
-
-    def _standard(self, text: str, delimiters: str) -> str:
-        if self._options.escape is None and needs_backslash(text, delimiters):
-            raise InputError(
-                f'{self.path} has \\" inside quoted cells; give --escape backslash if that is a '
-                "quote, as in Spark's CSV, or else --escape quote"
-            )
-        return with_doubled_quotes(text, delimiters, self._options.escape)
-
-    def _parse(self, text: str) -> pa.RecordBatch | None:
-        """The rows of a block, or None if it ends inside quotes and so swallows a last row."""
-        last_row = "\n" + _LAST_ROW + self._delimiter * (len(self.schema) - 1) + "\n"
-        data = (self._standard(text, self._delimiter) + last_row).encode()
-        odd: list[tuple[int, str]] = []
-
-        def set_aside(row: pyarrow.csv.InvalidRow) -> str:
-            odd.append((row.number - 1, row.text))
-            return "skip"
-
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(
-                column_names=self.schema.names, use_threads=False, block_size=len(data) + 1
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=self._delimiter, newlines_in_values=True, invalid_row_handler=set_aside
-            ),
-            pyarrow.csv.ConvertOptions(column_types=self.schema, check_utf8=False),
-        )
-        if not len(table) or table.column(0)[-1].as_py() != _LAST_ROW:
-            return None
-        columns = [column.chunk(0) for column in table.combine_chunks().columns]
-        batch = pa.record_batch(columns, self.schema)[:-1]
-        return _without_blank_rows(self._with_odd_rows(batch, odd) if odd else batch)
-
-    def _with_odd_rows(self, batch: pa.RecordBatch, odd: list[tuple[int, str]]) -> pa.RecordBatch:
-        """Put back, in their places, the lines whose cells Arrow could not count to the header."""
-        width = len(self.schema)
-        rows = []
-        for _, line in odd:
-            cells = next(iter(_some_records(line, self._delimiter, 1)), [line])
-            padded = len(cells) == self._usual_width and _is_blank(cells[width:])
-            if padded or _is_blank(cells):
-                rows.append([*(cells + [""] * width)[:width], None])
-            else:
-                rows.append([*[None] * width, line])
-        batch = batch.append_column(UNREADABLE_LINE, pa.nulls(len(batch), pa.string()))
-        extra = pa.record_batch([list(column) for column in zip(*rows, strict=True)], batch.schema)
-        places = np.array([place for place, _ in odd]) - np.arange(len(odd))
-        order = np.insert(np.arange(len(batch)), places, len(batch) + np.arange(len(odd)))
-        return pa.Table.from_batches([batch, extra]).take(order).combine_chunks().to_batches()[0]
-
-    def _decimal_marks(self, rows: list[list[str]], width: int) -> list[str]:
-        """Each column's mark: by its own numbers, else by the file's, else by the delimiter."""
-        if self._options.decimal:  # then the other mark can only separate thousands
-            return [".," if self._options.decimal == "." else ",."] * width
-        marks: list[Counter[str]] = [Counter() for _ in range(width)]
-        for row in rows:
-            for seen, cell in zip(marks, row, strict=False):
-                if match := _FRACTION.fullmatch(cell.strip()):
-                    seen[match[1]] += 1
-        usual = Counter("," if self._delimiter == ";" else ".")
-        if self._delimiter != ",":
-            usual = sum(marks, Counter()) or usual
-        return [(seen or usual).most_common(1)[0][0] for seen in marks]
 
 
 def _records(text: str, delimiter: str) -> Iterator[list[str]]:
@@ -208,7 +218,7 @@ def _usual_width(header: list[str], rows: list[list[str]]) -> int:
     return widths[0][0] if widths and _is_blank(header[widths[0][0] :]) else len(header)
 
 
-def _spare_cells(width: int, rows: list[list[str]]) -> list[str]:
+def _extra_cells(width: int, rows: list[list[str]]) -> list[str]:
     """If most rows have one cell more than `width`, the last cell of each."""
     cells = [row[-1] for row in rows if len(row) == width + 1]
     return cells if 2 * len(cells) > sum(map(bool, rows)) else []
@@ -217,7 +227,7 @@ def _spare_cells(width: int, rows: list[list[str]]) -> list[str]:
 def _header_of(file: TextFile, options: FileOptions) -> tuple[int, str]:
     """The number of blank lines above the header, and its text."""
     above, line = 0, file.line()
-    while line and not line.strip(_DELIMITERS + " \r\n"):
+    while line and not line.strip(DELIMITERS + " \r\n"):
         above, line = above + 1, file.line()
     # Only a quote that opens a cell can carry the header over to another line.
     opened = re.search(r'(^|[,;\t|])"([^"]|"")*$', line)
@@ -239,11 +249,9 @@ def _delimiter_of(header: str, head: str) -> str:
 
     def fit(delimiter: str) -> tuple[bool, int, int]:
         width, *widths = [len(row) for row in _some_records(header + head, delimiter)] or [0]
-        return (
-            (width > 1, widths.count(width), width) if width > 1 else (False, 0, max([0, *widths]))
-        )
+        return (True, widths.count(width), width) if width > 1 else (False, 0, max([0, *widths]))
 
-    return max(_DELIMITERS, key=fit)
+    return max(DELIMITERS, key=fit)
 
 
 def _names_for(cells: list[str]) -> list[str]:

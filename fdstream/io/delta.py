@@ -131,7 +131,7 @@ class DeltaFile(ParquetFile):
     ) -> Iterator[pa.RecordBatch]:
         schema = pa.schema(f for f in self.schema if columns is None or f.name in columns)
         stored = [self._stored[name] for name in schema.names if name in self._stored]
-        start, deleted = sum(self._file._rows[: groups.start]), self._entry.deleted
+        start, deleted = sum(self._file.group_rows[: groups.start]), self._entry.deleted
         for batch in self._file.read(stored, progress, groups):
             count = len(batch)
             if schema:

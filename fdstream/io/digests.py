@@ -1,4 +1,4 @@
-"""Knowing a file or a table by its content, whatever its name."""
+"""Digests of files and tables, by which an input is recognised under any name."""
 
 import hashlib
 import json
@@ -35,9 +35,9 @@ class Identified(NamedTuple):
 def identify(
     files: Files, source: str, known: Collection[str] | None, columns: Collection[str] = ()
 ) -> Identified:
-    """`source` and `columns` are what they are read as.
+    """Find the repeated files. A digest also covers the `source` and `columns` they are read as.
 
-    With no `known`, only possible copies are read.
+    With no `known` digests, only files of equal size are hashed, as only they can be copies.
     """
     sizes = {path: storage.size(path) for path in files.paths}
     alike, seen = Counter(sizes.values()), set(known or ())
@@ -45,7 +45,8 @@ def identify(
     for path in files.paths:
         if known is not None or alike[sizes[path]] > 1:
             context = json.dumps([source, files.identifying_partition(path, columns)])
-            digests.append(digest := _file_digest(path, context))
+            with storage.open_read(path) as file:
+                digests.append(digest := _digest(context, iter(partial(file.read, 1 << 20), b"")))
             if digest in seen:
                 repeated.add(path)
             seen.add(digest)
@@ -54,11 +55,6 @@ def identify(
 
 def table_digest(batches: Iterable[pa.RecordBatch], source: str) -> str:
     return _digest(source, (batch.serialize() for batch in batches))
-
-
-def _file_digest(path: str, context: str) -> str:
-    with storage.open_read(path) as file:
-        return _digest(context, iter(partial(file.read, 1 << 20), b""))
 
 
 def _digest(context: str, blocks: Iterable[bytes]) -> str:

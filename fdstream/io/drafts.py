@@ -10,13 +10,14 @@ from pathlib import Path
 from fdstream import storage
 from fdstream._base.errors import InputError
 from fdstream.io.output import Output, Writer, shard_name
+from fdstream.storage.atomic import draft_in
 
 
 class Drafts:
-    """One for a file, or one for each of the input's parts for a directory. Picklable.
+    """An output's unpublished files: one, or for a directory one per input part. Picklable.
 
-    They are in a hidden folder that is named after the output, with a subfolder for each run. So
-    a run can remove those of an earlier one that failed with no process left to do it.
+    They are in a hidden folder that is named after the output, with a subfolder for each run, so
+    that a run can remove the drafts of an earlier one that was killed.
     """
 
     def __init__(self, output: Output, parts: int) -> None:
@@ -29,7 +30,7 @@ class Drafts:
             return self.output.open("-")
         draft = self._path(number)
         if os.path.isfile(self._target):  # writing keeps the permissions of the file it replaces
-            os.makedirs(self._own, exist_ok=True)
+            os.makedirs(self._run_folder, exist_ok=True)
             Path(draft).touch()
             shutil.copymode(self._target, draft)
         return self.output.open(draft)
@@ -38,8 +39,9 @@ class Drafts:
         """Replace the output. A runner may call it again, after an attempt that got part way."""
         if self.output.path == "-":
             return
-        drafts, begun = list(map(self._path, range(self.count))), storage.join(self._own, "begun")
-        found = set(storage.list_files(self._own))
+        drafts = list(map(self._path, range(self.count)))
+        begun = storage.join(self._run_folder, "begun")  # after this, a missing draft was published
+        found = set(storage.list_files(self._run_folder))
         if begun not in found:
             if not found.issuperset(drafts):
                 raise InputError(
@@ -59,7 +61,7 @@ class Drafts:
     def remove(self, of_every_run: bool = False) -> None:
         if self.output.path == "-":
             return
-        folder = self._folder if of_every_run else self._own
+        folder = self._folder if of_every_run else self._run_folder
         if storage.is_url(folder):
             for path in storage.list_files(folder):
                 storage.delete(path)
@@ -81,13 +83,13 @@ class Drafts:
     @property
     def _folder(self) -> str:
         digest = hashlib.sha256(os.fsencode(os.path.basename(self._target))).hexdigest()
-        return storage.join(self.parent, f".fdstream-{digest[:16]}.tmp")
+        return draft_in(self.parent, digest[:16])
 
     @property
-    def _own(self) -> str:
+    def _run_folder(self) -> str:
         return storage.join(self._folder, self._run)
 
     def _path(self, number: int) -> str:
         """A file's draft has the file's name, whose ending says how to write it."""
         name = str(number) if self.output.is_directory else os.path.basename(self.output.path)
-        return storage.join(self._own, name)
+        return storage.join(self._run_folder, name)

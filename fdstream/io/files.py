@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -25,6 +26,7 @@ from fdstream.parse.sources import missing_column, nested_names
 __all__ = ["FileOptions", "Files", "Part"]
 
 InputFile = CsvFile | JsonLinesFile | ParquetFile
+_File = TypeVar("_File", bound=InputFile)
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,9 @@ class Files:
         """Every column of any file. For JSON Lines this reads the whole input; see `require`."""
         return self._names(lambda file: file.types)
 
+    def of_type(self, kind: type[_File]) -> list[_File]:
+        return [reader for reader in self.readers.values() if isinstance(reader, kind)]
+
     def format(self, path: str) -> str:
         found = "parquet" if self._files[path].delta else self.options.format or input_format(path)
         if found is None:
@@ -87,7 +92,7 @@ class Files:
         return found
 
     def identifying_partition(self, path: str, columns: Collection[str]) -> Partition:
-        """What tells a file from an equal one elsewhere, for a run that reads these columns.
+        """The partition values that set a file apart from a copy, if these columns are read.
 
         Saves hold digests of this, so it must not change for an input that could be read before.
         """
@@ -102,7 +107,7 @@ class Files:
         if name in first or self._holds(name, [root for root in roots if root in first]):
             return True
         # A JSON key that is not among the first is found only by reading on.
-        json_files = [file for file in self.readers.values() if isinstance(file, JsonLinesFile)]
+        json_files = self.of_type(JsonLinesFile)
         late = [key for key in roots if key not in first and any(f.has(key) for f in json_files)]
         return name in late or self._holds(name, late)
 
@@ -112,9 +117,8 @@ class Files:
             if name in self._found:
                 continue
             self._match_case(name)
-            for reader in self.readers.values():
-                if isinstance(reader, CsvFile):
-                    reader.check(name)
+            for reader in self.of_type(CsvFile):
+                reader.check(name)
             if not self.has(name):
                 raise self._missing(name)
             self._found.add(name)
@@ -152,7 +156,7 @@ class Files:
     def _match_case(self, name: str) -> None:
         for path, reader in self.readers.items():
             if isinstance(reader, CsvFile) and name not in self.partitions[path]:
-                reader.answer_to(name)
+                reader.match_name(name)
 
     def _partition(self, path: str) -> Partition:
         """A folder that a wildcard matched does not override the file's own column."""

@@ -16,34 +16,32 @@ from fdstream._base.durations import to_datetime
 from fdstream.parse.column_paths import as_dict
 from fdstream.parse.values import to_text
 
-_FENCE = secrets.randbits(62)
-"""Stands between rows that go through `json` as one array. No row can know this number."""
+_SEPARATOR = secrets.randbits(62)
+"""Separates rows that are encoded as one array. It is random, so no row holds it."""
 
 
-def encode(row: Mapping[str, Any]) -> bytes:
-    """One JSON object in UTF-8, with no line ending. Times are ISO, bytes base64, and NaN null.
+def encode(row: object) -> bytes:
+    """A row, or any value, as JSON in UTF-8. Times are ISO, bytes base64, and NaN null.
+
+    There is no line ending. Saves hold hashes of this spelling, so it must not change.
 
     >>> encode({"on": date(2026, 3, 1), "values": [1.0, float("nan")]})
     b'{"on":"2026-03-01","values":[1.0,null]}'
     """
-    return encode_value(row)
+    try:
+        text = _ENCODER.encode(row)
+    except (ValueError, TypeError):
+        text = _ENCODER.encode(_cleaned(row))
+    return text.encode(errors="backslashreplace")  # half a surrogate pair stays a JSON escape
 
 
 def encode_all(rows: Sequence[Mapping[str, Any]]) -> list[bytes]:
     """`encode` of each row, in one call to the encoder."""
     if not rows:
         return []
-    fenced: list[Any] = [_FENCE] * (2 * len(rows) - 1)
-    fenced[::2] = rows
-    return encode_value(fenced)[1:-1].split(b",%d," % _FENCE)
-
-
-def encode_value(value: Any) -> bytes:
-    try:
-        text = _ENCODER.encode(value)
-    except (ValueError, TypeError):
-        text = _ENCODER.encode(_cleaned(value))
-    return text.encode(errors="backslashreplace")  # half a surrogate pair stays a JSON escape
+    separated: list[Any] = [_SEPARATOR] * (2 * len(rows) - 1)
+    separated[::2] = rows
+    return encode(separated)[1:-1].split(b",%d," % _SEPARATOR)
 
 
 def to_plain(value: Any) -> Any:

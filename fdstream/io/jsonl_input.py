@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -85,9 +84,6 @@ class JsonLinesFile:
 
 def _lines(text: str) -> pa.Array:
     """The lines that are not blank, trimmed."""
-    data = text.encode()
-    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n" if "\n" in text else "\r"))
-    offsets = np.concatenate([[0], ends, [len(data)]]).astype(np.int32)
-    lines = pa.StringArray.from_buffers(len(ends) + 1, pa.py_buffer(offsets), pa.py_buffer(data))
+    lines = pc.split_pattern(pa.array([text]), "\n" if "\n" in text else "\r").flatten()
     lines = pc.ascii_trim_whitespace(lines)
     return lines.filter(pc.not_equal(lines, ""))

@@ -36,8 +36,8 @@ class Partition:
         self.watermark.see(np.array(times, np.int64), now)
         self.last, self.heard = times[-1], now
 
-    def coasted(self, now: int) -> int | None:
-        """How far time has come if it has gone on passing since the last message.
+    def extrapolated(self, now: int) -> int | None:
+        """The last message's time, plus the wall-clock time that has passed since.
 
         On a live topic this follows the wall clock. Jumping to the wall clock instead would make
         the rest of a replay late whenever its producer paused.
@@ -62,5 +62,5 @@ def estimate(partitions: list[Partition], now: int) -> int | None:
     """The time of the slowest busy partition. None until each of those has shown its time."""
     if times := [partition.reached for partition in busy(partitions, now)]:
         return None if None in times else min(time for time in times if time is not None)
-    coasted = (partition.coasted(now) for partition in partitions)
-    return max((time for time in coasted if time is not None), default=None)
+    times = [partition.extrapolated(now) for partition in partitions]
+    return max((time for time in times if time is not None), default=None)

@@ -7,7 +7,7 @@ from fdstream.io.options import format_of, input_format, without_compression
 _REJECTED_ENDING = re.compile(r"\.rejected(-labels)?\.jsonl$")
 _PARTITION = re.compile(r"_(?!tmp\.)[^=]+=")  # Hive stages files in _tmp.day=1
 _ENDING = re.compile(r"(\.[a-z][a-z0-9]*|~)$")
-_INCIDENTAL = re.compile(
+_AUXILIARY = re.compile(
     r"\.(md|rst|html?|pdf|png|jpe?g|svg|py|pyc|ipynb|sh|sql|ya?ml|toml|ini|cfg|avsc|dvc|lock"
     r"|crc|md5|sha\d*|metadata|manifest|fdstate|tmp|done)$|\$folder\$$"
     r"|^(readme|licen[cs]e|notice|makefile|manifest)(-\d\.\d)?(\.txt|\.json)?$"
@@ -34,9 +34,9 @@ def is_rejected_rows(name: str) -> bool:
     return ending is not None and format_of(name[: ending.start()]) is not None
 
 
-def is_incidental(name: str) -> bool:
+def is_auxiliary(name: str) -> bool:
     """Documents, code, checksums and the like, which hold no rows."""
-    return _INCIDENTAL.search(name) is not None
+    return _AUXILIARY.search(name) is not None
 
 
 def unsupported_ending(name: str) -> str | None:
@@ -45,7 +45,7 @@ def unsupported_ending(name: str) -> str | None:
     return found[0] if found and input_format(name) is None else None
 
 
-def is_bare_data(steps: list[str]) -> bool:
+def is_data_without_ending(steps: list[str]) -> bool:
     """Whether it has no ending and is numbered or compressed: 000000_0, app.jsonl.1, rows.gz."""
     if _SPARK_CHECKPOINT.search("/".join(steps)):
         return False

@@ -3,7 +3,6 @@
 import gzip
 import os
 import re
-import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -22,6 +21,7 @@ from fdstream.io.paths import refuse_to_overwrite
 from fdstream.io.writers import CsvWriter, JsonLinesWriter, ParquetWriter
 from fdstream.parse.output_columns import ADDED_SCHEMA
 from fdstream.settings import Settings
+from fdstream.storage.atomic import draft_in
 
 _SHARD_ROWS = 2**22
 _SHARD = re.compile(r"calibrated-\d{5,}\.(csv|jsonl|parquet)")
@@ -53,7 +53,7 @@ def open_output(
         with output.open(output.path) as writer:
             yield writer
         return
-    shards = _Shards(output)
+    shards = _ShardWriter(output)
     try:
         with shards.stack:
             yield shards
@@ -98,17 +98,11 @@ class Output:
     def types(self) -> ColumnTypes:
         """May read the whole input, so take it once before sending this object to workers."""
         if self._like and self.format != "jsonl":
-            files = [
-                file for file in self._like.readers.values() if isinstance(file, JsonLinesFile)
-            ]
-            check_key_count(len({key for file in files for key in file.types}), "the input")
+            keys = {key for file in self._like.of_type(JsonLinesFile) for key in file.types}
+            check_key_count(len(keys), "the input")
         if self._like is None or self.format == "csv":
             return ColumnTypes({}, frozenset())
         return ColumnTypes.of(self._like, self._settings, parquet=self.format == "parquet")
-
-    def draft(self) -> str:
-        """A new hidden path in the directory, for a shard that `publish` will name."""
-        return storage.join(self.path, f".fdstream-{secrets.token_hex(8)}.{self.format}")
 
     @contextmanager
     def open(self, path: str) -> Iterator[Writer]:
@@ -148,7 +142,9 @@ class Output:
         return CsvWriter(file, names, "\t" if ending_of(path) == ".tsv" else ",")
 
 
-class _Shards:
+class _ShardWriter:
+    """Starts a new draft every `_SHARD_ROWS` rows."""
+
     def __init__(self, output: Output) -> None:
         self._output = output
         self.stack = ExitStack()
@@ -163,6 +159,6 @@ class _Shards:
         self._rows += len(batch)
 
     def _start_shard(self) -> None:
-        self.drafts.append(self._output.draft())
+        self.drafts.append(draft_in(self._output.path))
         self._writer = self.stack.enter_context(self._output.open(self.drafts[-1]))
         self._rows: int = 0

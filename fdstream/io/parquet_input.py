@@ -26,7 +26,7 @@ class ParquetFile:
         with self._open() as file:
             self.schema: pa.Schema = _schema_of(file)
             groups = [file.metadata.row_group(i) for i in range(file.num_row_groups)]
-            self._rows: list[int] = [group.num_rows for group in groups]
+            self.group_rows: list[int] = [group.num_rows for group in groups]
             self._widths = [group.total_byte_size / max(group.num_rows, 1) for group in groups]
         self._size = storage.size(path)
         for name in self.schema.names:
@@ -34,21 +34,21 @@ class ParquetFile:
                 raise repeated_column(name, path)
 
     def pieces(self) -> list[range]:
-        """Runs of row groups that are worth a worker's while."""
+        """Runs of row groups, each large enough to be one worker's task."""
         starts, rows = [0], 0
-        for group, count in enumerate(self._rows):
+        for group, count in enumerate(self.group_rows):
             if rows >= _PIECE_ROWS:
                 starts.append(group)
                 rows = 0
             rows += count
-        return list(map(range, starts, [*starts[1:], len(self._rows)]))
+        return list(map(range, starts, [*starts[1:], len(self.group_rows)]))
 
     def read(
         self, columns: Sequence[str] | None, progress: Progress | None, groups: range
     ) -> Iterator[pa.RecordBatch]:
         fields = [field for field in self.schema if columns is None or field.name in columns]
         schema = pa.schema(fields, self.schema.metadata)
-        total, done = sum(self._rows), sum(self._rows[: groups.start])
+        total, done = sum(self.group_rows), sum(self.group_rows[: groups.start])
         if not total:
             if progress:
                 progress(self._size)

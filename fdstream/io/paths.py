@@ -10,9 +10,17 @@ from itertools import takewhile
 from fdstream import storage
 from fdstream._base.errors import InputError
 from fdstream.io.delta import DeltaEntry, live_files
-from fdstream.io.names import is_bare_data, unsupported_ending
+from fdstream.io.names import is_data_without_ending, unsupported_ending
 from fdstream.io.options import FORMATS, input_format
-from fdstream.io.selection import Match, Partition, Selection, in_order, partition_of, steps_of
+from fdstream.io.selection import (
+    Match,
+    Partition,
+    Selection,
+    in_order,
+    in_real_folder,
+    partition_of,
+    steps_of,
+)
 from fdstream.io.tables import DELTA, SPARK, Table, Tables
 from fdstream.storage import identity
 
@@ -28,10 +36,10 @@ class FoundFile:
 
 
 def expand(paths: Sequence[str], any_ending: bool) -> dict[str, FoundFile]:
-    """The files in order, each once. One that may hold rows and is not read is refused or named."""
+    """The files in order, each once. An unread file that may hold rows is an error or a warning."""
     if not paths:
         raise InputError("no input was given")
-    search = _Search(any_ending)
+    search = _FileFinder(any_ending)
     files: dict[str, tuple[str, FoundFile]] = {}
     # A shell turns t/day=* into several paths, whose folders are partitions all the same.
     levels = zip(*map(steps_of, paths), strict=False)
@@ -51,11 +59,11 @@ def expand(paths: Sequence[str], any_ending: bool) -> dict[str, FoundFile]:
 
 
 def warn_unread(paths: Sequence[str], reason: str) -> None:
-    print(f"fdstream: warning: not reading {_some(paths)} ({reason})", file=sys.stderr)
+    print(f"fdstream: warning: not reading {_summary(paths)} ({reason})", file=sys.stderr)
 
 
 def why_not_entered(path: str, folder: str) -> str | None:
-    """For a directory that a listing of `folder` gave as a file. None if no row is lost."""
+    """Why a listing of `folder` did not enter this directory. None if its rows are read anyway."""
     if not os.path.islink(path):
         return "permission denied"
     is_inside = identity(path).startswith(storage.join(identity(folder), ""))
@@ -77,7 +85,7 @@ def _same_file(one: str, other: str) -> bool:
     return os.path.exists(one) and os.path.exists(other) and os.path.samefile(one, other)
 
 
-class _Search:
+class _FileFinder:
     """Reads each table's log once, so that all inputs see one version of it."""
 
     def __init__(self, any_ending: bool) -> None:
@@ -97,17 +105,17 @@ class _Search:
         else:
             matches = self._selected(path)
         for found in matches:
-            yield found.path, self._described(found, shared)
+            yield found.path, self._describe(found, shared)
 
-    def _described(self, found: Match, shared: int) -> FoundFile:
+    def _describe(self, found: Match, shared: int) -> FoundFile:
         steps = steps_of(found.path)
         folders = steps[min(shared, len(steps) - len(found.steps)) : -1]
         inner = partition_of(found.steps[len(found.steps) - found.depth : -1])
         table = self._tables.around(found.path)
-        if table is None or (entry := self._entry(found.path)) is None:
+        if table is None or (entry := self._delta_entry(found.path)) is None:
             return FoundFile(partition_of(folders), inner)
         # Within the table, the log has the partition, and the names of folders mean nothing.
-        inside = len(steps_of(_real(found.path))) - len(steps_of(table.root)) - 1
+        inside = len(steps_of(in_real_folder(found.path))) - len(steps_of(table.root)) - 1
         above = partition_of(folders[: max(len(folders) - inside, 0)])
         logged = {name: None if v is None else str(v) for name, v in entry.partition.items()}
         return FoundFile(above | logged, inner, entry)
@@ -123,11 +131,11 @@ class _Search:
         own = None if selection.pattern else self._tables.around(selection.folder)
         if own and own not in tables and own.root == identity(path):
             tables.append(own)
-        listed = {_real(found.path) for found in matches} if tables else set()
+        listed = {in_real_folder(found.path) for found in matches} if tables else set()
         for table in tables:
             if table.format == DELTA:
                 unlisted = [file for file in self._live(table) if file not in listed]
-                matches += map(_present, filter(None, map(selection.locate, unlisted)))
+                matches += map(_find_live, filter(None, map(selection.locate, unlisted)))
             elif table.format != SPARK:
                 raise table.refusal()
         matches = self._readable(selection, in_order(matches))
@@ -155,25 +163,25 @@ class _Search:
                 raise table.refusal()
             if table.format == SPARK and not self._tables.is_committed(table, found.path):
                 self._skip(found.path, f"not committed to {table}")
-            elif table.format == SPARK or self._entry(found.path):
+            elif table.format == SPARK or self._delta_entry(found.path):
                 kept.append(found)
             elif is_text:
                 self._skip(found.path, f"not part of {table}")
             else:
                 replaced.append((found.path, f"not a live file of {table}"))
-        # Every table has replaced files. They are worth a word only if they are all that was named.
+        # Every table has replaced files, so warn of them only if nothing else was named.
         for path, reason in () if kept else replaced:
             self._skip(path, reason)
         return kept, sorted(tables)
 
-    def _entry(self, path: str) -> DeltaEntry | None:
+    def _delta_entry(self, path: str) -> DeltaEntry | None:
         table = self._tables.around(path)
         if table is None or table.format != DELTA or _is_text(path):
             return None
-        return self._live(table).get(_real(path))
+        return self._live(table).get(in_real_folder(path))
 
     def _readable(self, selection: Selection, matches: list[Match]) -> list[Match]:
-        kept, bare = [], []
+        kept, unknown = [], []
         for found in matches:
             path, name = found.path, found.steps[-1]
             if os.path.isdir(path):
@@ -185,14 +193,14 @@ class _Search:
                     f"cannot read {path}, as there is no reader for {ending} files; convert it, or "
                     f"leave it out with a pattern such as '{selection.folder}**/*.parquet'"
                 )
-            elif selection.is_read(found) or self._entry(path):
+            elif selection.is_read(found) or self._delta_entry(path):
                 kept.append(found)
             elif (storage.is_url(path) or os.path.isfile(path)) and storage.size(path):
-                bare += [path] if is_bare_data(found.steps) else []
+                unknown += [path] if is_data_without_ending(found.steps) else []
                 self._skip(path, UNKNOWN_ENDING)
-        if bare:
+        if unknown:
             raise InputError(
-                f"cannot tell the format of {_some(bare)} from the name; say which of "
+                f"cannot tell the format of {_summary(unknown)} from the name; say which of "
                 f"{', '.join(FORMATS)} it is with --format, or choose files with a pattern such as "
                 f"'{selection.folder}**/*.csv'"
             )
@@ -202,21 +210,16 @@ class _Search:
         self.skipped.setdefault(reason, []).append(path)
 
 
-def _present(found: Match) -> Match:
+def _find_live(found: Match) -> Match:
     """A live file that the listing lacked: it was committed since, or it is lost."""
     if (file := storage.find(found.path)) is None:
         raise InputError(f"{found.path} is in the log of its Delta table, but is missing")
     return found._replace(path=file)
 
 
-def _real(path: str) -> str:
-    folder, name = os.path.split(path)
-    return storage.join(identity(folder), name)
-
-
 def _is_text(path: str) -> bool:
     return input_format(path) in ("csv", "jsonl")
 
 
-def _some(paths: Sequence[str]) -> str:
+def _summary(paths: Sequence[str]) -> str:
     return paths[0] + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")

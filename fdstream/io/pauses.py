@@ -1,4 +1,4 @@
-"""How long a broker must be quiet before its silence is taken for the passing of time."""
+"""How long a broker must be quiet before its watermark advances without messages."""
 
 from fdstream._base.durations import SECOND
 

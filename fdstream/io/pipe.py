@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from fdstream._base.errors import InputError
-from fdstream.io import checkpoints
+from fdstream.io import prefix_hashes
 from fdstream.io.lines import LineSplitter, decode_lines
 from fdstream.io.message_keys import encode_messages
 from fdstream.io.messages import Polled, Sink, Source, saved
-from fdstream.io.replay import ReplayFilter
+from fdstream.io.prefix_hashes import ReplayFilter
 
 _BLOCK = 2**20  # bytes in one poll: about MOST_MESSAGES ordinary rows
 # The first poll waits this long for more, as the first rows decide where the stream's time begins.
@@ -30,7 +30,7 @@ class PipeSource(Source):
     def __init__(self, descriptor: int, position: Any = None) -> None:
         self._descriptor = descriptor
         self._splitter, self._has_begun = LineSplitter(), False
-        self._replay = ReplayFilter(checkpoints.from_json(saved(position, _NAME, {})))
+        self._replay = ReplayFilter(prefix_hashes.from_json(saved(position, _NAME, {})))
 
     def poll(self, timeout: float) -> Polled:
         lines: list[bytes] = []
@@ -44,13 +44,14 @@ class PipeSource(Source):
         lines, skipped = self._replay.filter(list(filter(bytes.strip, lines)))
         if ended:
             lines += self._replay.release()
-        return replace(decode_lines(lines), skipped=skipped, caught_up=size < _BLOCK, ended=ended)
+        polled = Polled.of(decode_lines(lines))
+        return replace(polled, skipped=skipped, caught_up=size < _BLOCK, ended=ended)
 
     def drain(self) -> Polled:
-        return decode_lines(self._replay.release())
+        return Polled.of(decode_lines(self._replay.release()))
 
     def position(self) -> Any:
-        return {_NAME: checkpoints.to_json(self._replay.checkpoints)}
+        return {_NAME: prefix_hashes.to_json(self._replay.hashes)}
 
     def _is_readable(self, timeout: float) -> bool:
         return bool(select.select([self._descriptor], [], [], timeout)[0])

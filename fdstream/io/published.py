@@ -27,7 +27,7 @@ LATEST = "latest.json"
 
 _LOG = logging.getLogger(__name__)
 # Enough to load a local file before answering, and too little to stall a request on a slow store.
-_REFRESH_PATIENCE = 0.02
+_REFRESH_WAIT_SECONDS = 0.02
 
 
 def key_folder(folder: str, key: str | None) -> str:
@@ -120,7 +120,7 @@ class LatestModel:
             if self._reader is None or not self._reader.is_alive():
                 reader = self._reader = threading.Thread(target=self._refresh, daemon=True)
                 reader.start()
-                reader.join(_REFRESH_PATIENCE)
+                reader.join(_REFRESH_WAIT_SECONDS)
         return self._model
 
     def predict(self, scores: Any, segments: Any = None) -> Any:

@@ -13,6 +13,7 @@ from google.api_core import exceptions
 from google.auth.exceptions import GoogleAuthError
 from google.cloud.pubsub_v1 import PublisherClient, SubscriberClient, types
 from google.cloud.pubsub_v1.publisher.exceptions import MessageTooLargeError
+from google.cloud.pubsub_v1.subscriber.message import Message
 from google.cloud.pubsub_v1.subscriber.scheduler import ThreadScheduler
 
 from fdstream._base.durations import HOUR, from_datetime
@@ -48,15 +49,15 @@ class PubSubSource(Source):
         self._path = pubsub_path(uri, "subscriptions")
         ids, more = saved(position, self._path, []), position or {}
         self._committed: set[str] = set()
-        self._uncommitted: dict[str, Any] = {}
+        self._uncommitted: dict[str, Message] = {}
         self._uncommitted_bytes = 0
-        self._doubtful: dict[str, int] = dict.fromkeys(ids, _REDELIVERED_WITHIN)
+        self._unacked: dict[str, int] = dict.fromkeys(ids, _REDELIVERED_WITHIN)
         """Messages that were read but perhaps not acknowledged, and when to forget each."""
-        self._doubtful |= more.get("doubtful", {})
+        self._unacked |= more.get("doubtful", {})
         self._clock = pubsub_clock.Clock(wall_clock(), more.get("watermark"))
         self._checked, self._reachable = wall_clock(), True
         # Before Python 3.13, a SimpleQueue's short timeout can wait for ever.
-        self._arrived: queue.Queue[Any] = queue.Queue()
+        self._arrived: queue.Queue[Message] = queue.Queue()
         with _reported(self._path):
             self._client = _Subscriber()
             _look_up(self._client.get_subscription, subscription=self._path)
@@ -85,7 +86,7 @@ class PubSubSource(Source):
         elapsed = self._clock.elapsed
         return {
             self._path: [*self._committed, *self._uncommitted],
-            "doubtful": {id: end - elapsed for id, end in self._doubtful.items() if end > elapsed},
+            "doubtful": {id: end - elapsed for id, end in self._unacked.items() if end > elapsed},
             "watermark": self._clock.watermark,
         }
 
@@ -95,14 +96,14 @@ class PubSubSource(Source):
         messages, elapsed = list(self._uncommitted.values()), self._clock.elapsed
         with _reported(self._path):
             try:
-                expired = self._answer(self._client.acknowledge, messages)
+                expired = self._acknowledge(self._client.acknowledge, messages)
             except _TRANSIENT as error:
                 _LOG.warning("%s: messages are not acknowledged yet: %s", self._path, error)
                 return
         for message in messages:
             message.drop()
-        self._doubtful = {id: end for id, end in self._doubtful.items() if end > elapsed}
-        self._doubtful |= {each.message_id: elapsed + _REDELIVERED_WITHIN for each in expired}
+        self._unacked = {id: end for id, end in self._unacked.items() if end > elapsed}
+        self._unacked |= {each.message_id: elapsed + _REDELIVERED_WITHIN for each in expired}
         self._committed, self._uncommitted, self._uncommitted_bytes = set(self._uncommitted), {}, 0
 
     def close(self) -> None:
@@ -110,8 +111,8 @@ class PubSubSource(Source):
         with suppress(exceptions.GoogleAPIError):
             self._stream.result()
             # Hand back at once what the next run must read, rather than when its lease runs out.
-            unsettled = [*self._uncommitted.values(), *self._take(0, self._arrived.qsize())]
-            self._answer(self._client.modify_ack_deadline, unsettled, ack_deadline_seconds=0)
+            pending = [*self._uncommitted.values(), *self._take(0, self._arrived.qsize())]
+            self._acknowledge(self._client.modify_ack_deadline, pending, ack_deadline_seconds=0)
         self._client.close()
 
     def _check_stream(self) -> None:
@@ -140,8 +141,10 @@ class PubSubSource(Source):
                     self._reachable = False
             self._checked = wall_clock()
 
-    def _answer(self, call: Any, messages: list[Any], **arguments: int) -> list[Any]:
-        """Gives those whose lease may have run out, which only exactly-once delivery reports.
+    def _acknowledge(
+        self, call: Callable[..., None], messages: list[Message], **arguments: int
+    ) -> list[Message]:
+        """Ack or nack, and give those whose lease expired. Only exactly-once delivery reports it.
 
         A message's own `ack` and `nack` are only queued, and are lost when the source closes.
         """
@@ -155,14 +158,14 @@ class PubSubSource(Source):
                 expired += part
         return expired
 
-    def _take(self, timeout: float, most: int = MOST_MESSAGES) -> list[Any]:
-        messages: list[Any] = []
+    def _take(self, timeout: float, most: int = MOST_MESSAGES) -> list[Message]:
+        messages: list[Message] = []
         with suppress(queue.Empty):
             while len(messages) < most:
                 messages.append(self._arrived.get(timeout=0 if messages else timeout))
         return messages
 
-    def _is_new(self, message: Any) -> bool:
+    def _is_new(self, message: Message) -> bool:
         """Keeps the message for `commit`, which must acknowledge its latest delivery."""
         id = message.message_id
         earlier, self._uncommitted[id] = self._uncommitted.get(id), message
@@ -170,7 +173,7 @@ class PubSubSource(Source):
             self._uncommitted_bytes += message.size
         elif earlier.ack_id != message.ack_id:
             earlier.drop()
-        return not earlier and id not in self._committed and id not in self._doubtful
+        return not earlier and id not in self._committed and id not in self._unacked
 
 
 class _Subscriber(SubscriberClient):  # type: ignore[misc]
@@ -236,8 +239,8 @@ class PubSubSink(BrokerSink):
                 waiting.popleft()
 
 
-def _look_up(get: Any, seconds: float = CONNECT_SECONDS, **name: str) -> None:
-    """Fail early on a wrong name. The roles that publish and subscribe may not look, though."""
+def _look_up(get: Callable[..., object], seconds: float = CONNECT_SECONDS, **name: str) -> None:
+    """Fail early on a wrong name. The publisher and subscriber roles lack the right to look."""
     with suppress(exceptions.PermissionDenied):
         get(**name, retry=None, timeout=seconds)
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from fdstream.io.jsonl import encode_value
+from fdstream.io.jsonl import encode
 from fdstream.parse.columns import concatenate, is_numeric, is_text, joined, offsets_of, plain
 from fdstream.parse.python_values import far_time, to_values
 from fdstream.parse.time_parts import BLANK, EARLIEST
@@ -31,14 +31,12 @@ def to_texts(column: pa.Array) -> pa.Array:
         return _with_far_times(column, _iso_times(column))
     if pa.types.is_date(column.type):
         return _with_far_times(column, column.cast(pa.string()))
-    if is_text(column) or _is_bare(column) or _is_date_or_clock(column):
+    if is_text(column) or _needs_no_quotes(column) or _is_date_or_time(column):
         return column.cast(pa.string())
-    spelt = _one_by_one(column)
-    if not pa.types.is_nested(column.type):
-        spelt = pa.array(
-            [text and str(json.loads(text)) for text in spelt.to_pylist()], pa.string()
-        )
-    return spelt
+    spelt = _encode_each(column)
+    if pa.types.is_nested(column.type):
+        return spelt
+    return pa.array([text and str(json.loads(text)) for text in spelt.to_pylist()], pa.string())
 
 
 def csv_cells(column: pa.Array, delimiter: str, from_csv: bool) -> pa.Array:
@@ -47,7 +45,7 @@ def csv_cells(column: pa.Array, delimiter: str, from_csv: bool) -> pa.Array:
     A cell that comes from CSV keeps its text. Any other text is kept from becoming a formula.
     """
     cells = _filled(to_texts(column), "")
-    if _is_bare(column) or pa.types.is_temporal(column.type):
+    if _needs_no_quotes(column) or pa.types.is_temporal(column.type):
         return cells
     cells = cells if from_csv else _without_formulas(cells)
     data = joined(cells).to_pybytes()
@@ -61,15 +59,15 @@ def json_values(column: pa.Array) -> pa.Array:
     column = plain(column)
     if pa.types.is_floating(column.type):
         values = _json_floats(column)
-    elif _is_bare(column):
+    elif _needs_no_quotes(column):
         values = to_texts(column)
     elif is_text(column):
         values = concatenate(['"', _escaped(_filled(to_texts(column), "")), '"'])
         values = pc.if_else(column.is_valid(), values, None) if column.null_count else values
-    elif isinstance(column, pa.TimestampArray) or _is_date_or_clock(column):
+    elif isinstance(column, pa.TimestampArray) or _is_date_or_time(column):
         values = concatenate(['"', to_texts(column), '"'])
     else:
-        values = _one_by_one(column)
+        values = _encode_each(column)
     return _filled(values, "null")
 
 
@@ -85,13 +83,13 @@ def _without_formulas(cells: pa.Array) -> pa.Array:
     return pc.if_else(is_formula, concatenate(["'", cells]), cells)
 
 
-def _is_bare(column: pa.Array) -> bool:
-    """Whether Arrow's spelling needs no quotes, in JSON or in CSV."""
+def _needs_no_quotes(column: pa.Array) -> bool:
+    """As Arrow spells it, in JSON and in CSV."""
     kinds = (pa.types.is_boolean, pa.types.is_decimal, pa.types.is_null)
     return is_numeric(column) or any(is_kind(column.type) for is_kind in kinds)
 
 
-def _is_date_or_clock(column: pa.Array) -> bool:
+def _is_date_or_time(column: pa.Array) -> bool:
     return bool(pa.types.is_date(column.type) or pa.types.is_time(column.type))
 
 
@@ -99,12 +97,12 @@ def _filled(texts: pa.Array, blank: str) -> pa.Array:
     return texts.fill_null(blank) if texts.null_count else texts
 
 
-def _one_by_one(column: pa.Array) -> pa.Array:
+def _encode_each(column: pa.Array) -> pa.Array:
     try:
         values = column.to_pylist(maps_as_pydicts="strict")
     except (KeyError, OverflowError, TypeError, ValueError):  # a repeated key, or a far time
         values = to_values(column)
-    return pa.array([None if v is None else encode_value(v) for v in values], pa.string())
+    return pa.array([None if v is None else encode(v) for v in values], pa.string())
 
 
 def _iso_times(column: pa.Array) -> pa.Array:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from fdstream import storage
-from fdstream.io.names import any_hidden, is_hidden, is_incidental, is_rejected_rows
+from fdstream.io.names import any_hidden, is_auxiliary, is_hidden, is_rejected_rows
 from fdstream.io.options import input_format
 from fdstream.storage import identity
 
@@ -24,6 +24,12 @@ _WILDCARD = re.compile(r"[*?\[]")
 def steps_of(path: str) -> list[str]:
     """The names of its folders, and its own."""
     return path.replace(os.sep, "/").split("/")
+
+
+def in_real_folder(path: str) -> str:
+    """With the links among its folders followed, but not the file if it is one."""
+    folder, name = os.path.split(path)
+    return storage.join(identity(folder), name)
 
 
 def partition_of(folders: list[str]) -> Partition:
@@ -58,7 +64,7 @@ class Selection:
             self.pattern = list(filter(None, steps[wild[0] :]))
 
     def __contains__(self, file: str) -> bool:
-        """It errs towards yes: an incidental file counts, although `matches` leaves it out."""
+        """It errs towards yes: an auxiliary file counts, although `matches` leaves it out."""
         found = self.locate(file)
         return found is not None and self.is_read(found)
 
@@ -68,9 +74,8 @@ class Selection:
 
     def locate(self, file: str) -> Match | None:
         """The match for a file, however its path is spelt."""
-        folder, name = os.path.split(file)
         # If the file is a link, it can be found under its own name or under its target's.
-        for place in {identity(file), storage.join(identity(folder), name)}:
+        for place in {identity(file), in_real_folder(file)}:
             for root, pattern in self._roots:
                 if place.startswith(root) and (
                     found := self._match(file, steps_of(place[len(root) :]), pattern)
@@ -95,15 +100,15 @@ class Selection:
         return list({file for p in paths for file in (_walk(p) if os.path.isdir(p) else [p])})
 
     def matches(self) -> list[Match]:
-        """Those that there are now, in order, without hidden and incidental ones."""
+        """Those that there are now, in order, without hidden and auxiliary ones."""
         steps = {file: steps_of(file[len(self.folder) :]) for file in self.listing}
         found = filter(None, (self._match(file, steps[file], self.pattern) for file in steps))
-        return in_order([match for match in found if not self._is_incidental(match)])
+        return in_order([match for match in found if not self._is_auxiliary(match)])
 
-    def _is_incidental(self, found: Match) -> bool:
+    def _is_auxiliary(self, found: Match) -> bool:
         """A pattern such as *.html asks for its files, whatever they are."""
         is_asked_for = not found.depth and not self.pattern[-1].endswith("*")
-        return is_incidental(found.steps[-1]) and not is_asked_for
+        return is_auxiliary(found.steps[-1]) and not is_asked_for
 
     def _match(self, file: str, steps: list[str], pattern: list[str]) -> Match | None:
         depths = [at for at in self._depths(pattern, steps) if at or not self._only_folders]

@@ -1,4 +1,4 @@
-"""Knowing a directory for a table, whose own log says which of its files hold live rows."""
+"""Recognises table formats such as Delta, whose log says which files hold the live rows."""
 
 import json
 import os
@@ -93,10 +93,7 @@ class Tables:
                     names = [url[len(log) :] for url in islice(store.list(log), _NAMES_TO_SAMPLE)]
         except PermissionError:
             return format != ICEBERG and os.path.isdir(log)
-        except (
-            OSError,
-            AccessDeniedError,
-        ):  # access is often granted for one prefix, and none above
+        except (OSError, AccessDeniedError):  # access is often granted only below a prefix
             return False
         return any(map(_ICEBERG_FILE.search, names)) if format == ICEBERG else any(names)
 

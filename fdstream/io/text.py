@@ -36,15 +36,15 @@ _SIGNATURES = {
 
 
 class TextFile:
-    def __init__(self, path: str, stored: BinaryIO, text: TextIO) -> None:
-        self._path, self._stored, self._text = path, stored, text
+    def __init__(self, path: str, text: TextIO, stored: BinaryIO | None = None) -> None:
+        self.path, self._text, self._stored = path, text, stored
         self._reported = 0
 
     def line(self) -> str:
         """The rest of this line with its ending, or "" at the end of the file."""
         line = self._text.readline(LONGEST_ROW)
         if len(line) == LONGEST_ROW:
-            raise InputError(f"{self._path} has a line of more than {LONGEST_ROW // 2**20} MB")
+            raise InputError(f"{self.path} has a line of more than {LONGEST_ROW // 2**20} MB")
         return line
 
     def block(self, size: int | None = None) -> str:
@@ -52,7 +52,7 @@ class TextFile:
         return self._text.read(size or BLOCK) + self.line()
 
     def report(self, progress: Progress | None) -> None:
-        if progress:
+        if progress and self._stored:
             position = self._stored.tell()
             progress(position - self._reported)
             self._reported = position
@@ -76,16 +76,15 @@ def open_text(path: str, options: FileOptions) -> Iterator[TextFile]:
             text = io.TextIOWrapper(data, "utf-8-sig" if is_utf8 else options.encoding, newline="")
             for _ in islice(text, options.skip_lines):
                 pass
-            yield TextFile(path, stored, text)
+            yield TextFile(path, text, stored)
     except UnicodeError as error:
         raise wrong_encoding(path, options) from error
     except (EOFError, zlib.error, OSError) as error:
         # The errors of the system have a number, and those of a decompressor have none.
         is_access = isinstance(error, FileNotFoundError) or getattr(error, "errno", None)
         if compression and not is_access:
-            raise InputError(
-                f"{path} is truncated, damaged or not {compression}: {error}"
-            ) from error
+            message = f"{path} is truncated, damaged or not {compression}: {error}"
+            raise InputError(message) from error
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"cannot read {path}: {reason}") from error
 

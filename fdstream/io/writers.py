@@ -39,7 +39,7 @@ class CsvWriter:
         self.started = False
 
     def write(self, batch: pa.RecordBatch) -> None:
-        for piece in _pieces(batch, self._inputs):
+        for piece in _bounded_slices(batch, self._inputs):
             columns = _columns_of(piece, self._inputs)
             if not self.started:
                 self._names = list(dict.fromkeys([*self._names, *columns]))
@@ -71,7 +71,7 @@ class JsonLinesWriter:
 
     def write(self, batch: pa.RecordBatch) -> None:
         if JSON_LINE in batch.schema.names:
-            batch = _with_broken_lines_set_aside(batch)
+            batch = _with_unreadable_lines(batch)
         columns = _columns_of(batch, None)
         pieces: list[pa.Array | str] = []
         for name, (field, column) in columns.items():
@@ -85,7 +85,7 @@ class JsonLinesWriter:
         if JSON_LINE not in columns:
             lines = concatenate(["{", *pieces, "}\n"])
         elif pieces:
-            lines = concatenate([_reopened(columns[JSON_LINE][1]), *pieces, "}\n"])
+            lines = concatenate([_open_objects(columns[JSON_LINE][1]), *pieces, "}\n"])
         else:
             lines = concatenate([columns[JSON_LINE][1], "\n"])
         self._file.write(joined(lines))
@@ -107,7 +107,7 @@ class ParquetWriter:
         return self._writer is not None
 
     def write(self, batch: pa.RecordBatch) -> None:
-        for piece in _pieces(batch, self._names):
+        for piece in _bounded_slices(batch, self._names):
             self._write_piece(piece)
 
     def _write_piece(self, batch: pa.RecordBatch) -> None:
@@ -173,8 +173,8 @@ def _is_csv(field: pa.Field) -> bool:
     return _header_of(field) is not None
 
 
-def _pieces(batch: pa.RecordBatch, keys: Sequence[str]) -> list[pa.RecordBatch]:
-    """Lines of JSON that each have few of the keys take far more memory as columns."""
+def _bounded_slices(batch: pa.RecordBatch, keys: Sequence[str]) -> list[pa.RecordBatch]:
+    """Cut to `_MAX_CELLS`: lines that each have few of the keys take far more memory as columns."""
     if JSON_LINE not in batch.schema.names or len(batch) * len(keys) <= _MAX_CELLS:
         return [batch]
     rows = _MAX_CELLS // len(keys) + 1
@@ -200,8 +200,8 @@ def _columns_of(batch: pa.RecordBatch, keys: Sequence[str] | None) -> Columns:
     return columns
 
 
-def _with_broken_lines_set_aside(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """A line that is no object has been rejected, so only the rejected are parsed again."""
+def _with_unreadable_lines(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Moves each line that is no JSON object to UNREADABLE_LINE. Only rejected rows can be so."""
     place = batch.schema.get_field_index(JSON_LINE)
     lines = batch.column(place)
     broken = np.ones(len(batch), np.bool_)
@@ -214,7 +214,7 @@ def _with_broken_lines_set_aside(batch: pa.RecordBatch) -> pa.RecordBatch:
     return batch.append_column(UNREADABLE_LINE, pc.if_else(broken, lines, None))
 
 
-def _reopened(lines: pa.Array) -> pa.Array:
+def _open_objects(lines: pa.Array) -> pa.Array:
     """Each object ready for the added keys: without its last brace, and with no key so named."""
     data = joined(lines).to_pybytes()
     if any(f'"{name}"'.encode() in data for name in ADDED):

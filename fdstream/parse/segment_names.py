@@ -29,7 +29,7 @@ def as_segments(segments: Any, rows: int) -> Names:
 
 
 def _read(column: Any) -> Names:
-    if hasattr(column, "dictionary_encode"):  # so Arrow is loaded already
+    if hasattr(column, "dictionary_encode"):  # Arrow is slow to import, but is loaded already
         from fdstream.parse.columns import plain, read_names
 
         whole = column.combine_chunks() if hasattr(column, "chunks") else column

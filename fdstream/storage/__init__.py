@@ -14,9 +14,9 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from fdstream._base.errors import InputError
-from fdstream.storage.atomic import refuse_secret, replacing
+from fdstream.storage.atomic import draft_in, refuse_secret, replacing
 from fdstream.storage.download import SMALL, Download
-from fdstream.storage.stores import CONNECTIONS, StoredObject, check_scheme, draft_in, store_for
+from fdstream.storage.stores import CONNECTIONS, StoredObject, check_scheme, store_for
 
 _LEAST_REQUEST = 2**18
 _MOST_PREFETCHED = 128 * 2**20
@@ -51,7 +51,7 @@ def exists(path: str) -> bool:
 
 
 def size(path: str) -> int:
-    return _described(path).size if is_url(path) else os.path.getsize(path)
+    return _stat(path).size if is_url(path) else os.path.getsize(path)
 
 
 def read(path: str) -> bytes:
@@ -66,12 +66,12 @@ def open_read(path: str) -> BinaryIO:
     """The stored bytes, not decompressed, for reading from start to end."""
     if not is_url(path):
         return open(path, "rb")
-    return io.BufferedReader(Download(_described(path), _LEAST_REQUEST))
+    return io.BufferedReader(Download(_stat(path), _LEAST_REQUEST))
 
 
 def open_ranges(url: str) -> Download:
     """For a reader that seeks, and that has buffers of its own."""
-    return Download(_described(url))
+    return Download(_stat(url))
 
 
 def prefetch(paths: Iterable[str]) -> None:
@@ -194,7 +194,7 @@ def _check_local(path: str, folder: bool, trial: bool) -> None:
             raise OSError(f"no file can be made in {nearest} ({error.strerror})") from error
 
 
-def _described(url: str) -> StoredObject:
+def _stat(url: str) -> StoredObject:
     if isinstance(url, StoredObject):
         return url
     with store_for(url) as store:

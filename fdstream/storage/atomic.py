@@ -35,7 +35,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     if target.exists() and not target.is_file():
         raise InputError(f"cannot write {os.fspath(path)}: it is not a regular file")
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = draft_beside(target)
+    draft = Path(draft_in(str(target.parent)))
     mode = 0o600 if _PRIVATE_NAME.match(target.name) else 0o666
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
@@ -55,9 +55,9 @@ def refuse_secret(path: str) -> None:
         raise InputError(f"cannot write {path}: it looks like a URI with a password")
 
 
-def draft_beside(target: Path) -> Path:
-    """An unused name on the same file system, hidden so that readers of the folder skip it."""
-    return target.with_name(f".fdstream-{secrets.token_hex(8)}.tmp")
+def draft_in(folder: str, token: str = "") -> str:
+    """A hidden path, which readers of the folder skip. It is unused unless `token` is given."""
+    return f"{folder.rstrip('/')}/.fdstream-{token or secrets.token_hex(8)}.tmp"
 
 
 def _sync_folder(folder: Path) -> None:

@@ -12,7 +12,7 @@ _MOST_AHEAD = 16 * 2**20
 
 
 class Download(io.RawIOBase):
-    """A request is for `least` bytes or more, and grows while the reader does not seek."""
+    """Each request is for at least `least` bytes, and reads further ahead until the next seek."""
 
     def __init__(self, file: StoredObject, least: int = 0) -> None:
         self._file, self._least = file, least

@@ -6,7 +6,6 @@ those two are used through the clients that Beam configures.
 
 import glob
 import os
-import secrets
 import shutil
 import sys
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ from importlib import import_module
 from typing import IO, Any, Self
 
 from fdstream._base.errors import InputError
+from fdstream.storage.atomic import draft_in
 
 CONNECTIONS = 8
 """Requests at a time. Each client keeps ten connections open."""
@@ -108,18 +108,17 @@ class _S3(Store):
 
     def list(self, prefix: str) -> Iterator[StoredObject]:
         bucket, key = _split(prefix)
-        for page in self._client.get_paginator("list_objects_v2").paginate(
-            Bucket=bucket, Prefix=key
-        ):
+        paginator = self._client.get_paginator("list_objects_v2")
+        for page in paginator.paginate(Bucket=bucket, Prefix=key):
             for found in page.get("Contents", ()):
                 yield StoredObject(f"s3://{bucket}/{found['Key']}", found["Size"], found["ETag"])
 
     def stat(self, url: str) -> StoredObject:
-        found = self._client.head_object(**self._named(url))
+        found = self._client.head_object(**self._location(url))
         return StoredObject(url, found["ContentLength"], found["ETag"])
 
     def read(self, url: str, span: range | None = None) -> bytes:
-        request = self._named(url)
+        request = self._location(url)
         if span:
             request["Range"] = f"bytes={span[0]}-{span[-1]}"
         if isinstance(url, StoredObject):
@@ -127,7 +126,7 @@ class _S3(Store):
         try:
             return bytes(self._client.get_object(**request)["Body"].read())
         except import_module("botocore.exceptions").HTTPClientError:
-            # The client tries a request again, but not an answer that breaks off.
+            # The client tries a request again, but not a response that is cut short.
             return bytes(self._client.get_object(**request)["Body"].read())
 
     def upload(self, file: IO[bytes], url: str) -> None:
@@ -136,19 +135,18 @@ class _S3(Store):
         self._client.upload_fileobj(file, *_split(url), Config=config)
 
     def rename(self, source: str, target: str) -> None:
-        self._client.copy(self._named(source), *_split(target))
+        self._client.copy(self._location(source), *_split(target))
         self.delete(source)
 
     def delete(self, url: str) -> None:
-        self._client.delete_object(**self._named(url))
+        self._client.delete_object(**self._location(url))
 
     def delta_options(self, url: str) -> dict[str, str]:
         keys, meta = self._client._get_credentials().get_frozen_credentials(), self._client.meta
         # Unlike boto3, deltalake does not follow a bucket to another region.
-        answer = self._client.list_objects_v2(
-            Bucket=_split(url)[0], Prefix=_split(url)[1], MaxKeys=1
-        )
-        region = answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
+        bucket, prefix = _split(url)
+        response = self._client.list_objects_v2(Bucket=bucket, Prefix=prefix, MaxKeys=1)
+        region = response["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region")
         options = {
             "AWS_ACCESS_KEY_ID": keys.access_key,
             "AWS_SECRET_ACCESS_KEY": keys.secret_key,
@@ -160,7 +158,7 @@ class _S3(Store):
         return {name: value for name, value in options.items() if value}
 
     @staticmethod
-    def _named(url: str) -> dict[str, str]:
+    def _location(url: str) -> dict[str, str]:
         return dict(zip(("Bucket", "Key"), _split(url), strict=True))
 
 
@@ -249,10 +247,6 @@ def use_beam_options(flags: list[str]) -> None:
     FileSystems.set_options(PipelineOptions(flags))
 
 
-def draft_in(folder: str) -> str:
-    return f"{folder.rstrip('/')}/.fdstream-{secrets.token_hex(8)}.tmp"
-
-
 def _store(url: str) -> Store:
     """A client takes long to make, so it is kept until its settings change or the process forks."""
     scheme, options = url.partition("://")[0], None
@@ -266,7 +260,7 @@ def _store(url: str) -> Store:
     return _stores[scheme][1]
 
 
-def _status(error: Exception) -> Any:
+def _status(error: Exception) -> object:
     response = getattr(error, "response", None)
     if isinstance(response, dict):
         return response.get("ResponseMetadata", {}).get("HTTPStatusCode")

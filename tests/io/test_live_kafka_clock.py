@@ -24,7 +24,7 @@ def test_a_few_wrong_times_move_nothing():
     for wrong in (-400 * DAY, 6 * HOUR, NOW - 2 * HOUR, 10_000 * DAY):
         partition = having_read(10, 20, 30)
         partition.observe([wrong] * 6, NOW)
-        assert estimate([partition], NOW) == partition.coasted(NOW + IDLE) == 30
+        assert estimate([partition], NOW) == partition.extrapolated(NOW + IDLE) == 30
         partition.observe([40] * 3, NOW)
         assert estimate([partition], NOW) == 40
 

@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from fdstream.io.options import compression_of
+from fdstream.io.options import FileOptions, compression_of
 from fdstream.io.text import SIGNATURE_BYTES, refuse_binary
 
 _SAMPLE = 1024  # bytes at each end of what was read, by which a rewritten file is noticed
@@ -26,7 +26,7 @@ class _Reopened(io.RawIOBase):
     file: BinaryIO
 
     def close(self) -> None:
-        """It outlives each decompressor."""
+        """Stay open for the next decompressor."""
 
     def readable(self) -> bool:
         return True
@@ -38,17 +38,16 @@ class _Reopened(io.RawIOBase):
 
 
 class Content:
-    """Decompressed, and in UTF-8."""
+    """A file's bytes, decompressed and in UTF-8."""
 
-    def __init__(self, path: str, encoding: str, compression: str | None = None) -> None:
-        self._path, self._compression = path, compression_of(path) or compression
+    def __init__(self, path: str, options: FileOptions) -> None:
+        self._path, self._compression = path, compression_of(path) or options.compression
         self._source = _Reopened()
         self._stream: pa.NativeFile | None = None
         self._is_cut = False
-        is_utf8 = codecs.lookup(encoding).name == "utf-8"
         # A byte that the encoding lacks comes out as invalid UTF-8, and spoils only its line.
-        decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
-        self._decoder = None if is_utf8 else decoder
+        decoder = codecs.getincrementaldecoder(options.encoding)("surrogateescape")
+        self._decoder = None if codecs.lookup(options.encoding).name == "utf-8" else decoder
         self._member: zlib._Decompress | None = None
         self._inode: int | None = None
         self._offset = 0
@@ -91,7 +90,7 @@ class Content:
         return file.read(size)
 
     def _decompress(self, file: BinaryIO, size: int) -> bytes:
-        """Gives nothing of a stream that is cut short, as Arrow cannot go on from a cut."""
+        """Arrow cannot resume a truncated stream, so a trial read first checks that it is whole."""
         self._source.file = file
         if self._stream is None:
             start, trial = file.tell(), pa.CompressedInputStream(self._source, self._compression)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property
 
-from fdstream.io.checkpoints import Checkpoints, RunningHash
+from fdstream.io.prefix_hashes import PrefixHasher, PrefixHashes
 from fdstream.io.watch.csv_records import CsvRecords
 from fdstream.io.watch.listing import Entry
 from fdstream.io.watch.parquet_records import ParquetRecords
@@ -11,8 +11,8 @@ from fdstream.io.watch.records import LARGEST_READ, JsonRecords, Records
 
 SMALLEST_READ = 2**12
 
-_OPENING = 32  # records: more than a banner has
-_SHORTEST_RECORD = 16  # bytes, as a guess that keeps a seek from reading far past its aim
+_FIRST_RECORDS = 32  # records by which copies are recognised: more than a shared banner has
+_SHORTEST_RECORD = 16  # bytes, as a guess that keeps a seek from reading far past its target
 _READERS: dict[str, Callable[[Entry], Records]] = {
     "csv": CsvRecords,
     "jsonl": JsonRecords,
@@ -25,7 +25,7 @@ def open_records(entry: Entry) -> Records:
 
 
 class Cursor:
-    """The file's tail can be passed like a record. If it then grows, it is unread again."""
+    """The tail, a last line with no ending, can be passed too. If it grows, it is unread again."""
 
     def __init__(self, entry: Entry) -> None:
         self.records = open_records(entry)
@@ -33,31 +33,31 @@ class Cursor:
         """The whole records that have been read ahead."""
         self.is_at_end = False
         self.passed_tail = b""
-        self._opening: list[int] = []
-        while len(self._opening) < _OPENING and not self.is_at_end:
+        self._first_hashes: list[int] = []
+        while len(self._first_hashes) < _FIRST_RECORDS and not self.is_at_end:
             self.read_ahead(SMALLEST_READ)
 
     @cached_property
-    def _hash(self) -> RunningHash:
-        return RunningHash(dense=0, spread=4, seed=self.records.context)
+    def _hasher(self) -> PrefixHasher:
+        return PrefixHasher(dense=0, spread=4, seed=self.records.context)
 
     @property
     def whole(self) -> int:
         """How many whole records have been passed."""
-        return self._hash.count if self._opening else 0
+        return self._hasher.count if self._first_hashes else 0
 
     @property
     def count(self) -> int:
         return self.whole + bool(self.passed_tail)
 
     @property
-    def checkpoints(self) -> Checkpoints:
-        tail = {self.count: self._hash.digest_with(self.passed_tail)} if self.passed_tail else {}
-        return self._hash.checkpoints | tail if self.count else {}
+    def hashes(self) -> PrefixHashes:
+        tail = {self.count: self._hasher.digest_with(self.passed_tail)} if self.passed_tail else {}
+        return self._hasher.hashes | tail if self.count else {}
 
     @property
     def digest(self) -> str | None:
-        return self.checkpoints.get(self.count)
+        return self.hashes.get(self.count)
 
     @property
     def unread_tail(self) -> bytes:
@@ -65,17 +65,19 @@ class Cursor:
         return b"" if tail == self.passed_tail else tail
 
     @property
-    def is_after_cut(self) -> bool:
+    def is_after_partial(self) -> bool:
         """Whether the last record that was passed may be half written."""
         return bool(self.passed_tail) and not self.records.is_tail_whole
 
     def read_ahead(self, size: int) -> None:
         records = self.records.read(size)
         self.is_at_end = not records
-        self._opening += map(self._identify, records[: _OPENING - len(self._opening)])
+        self._first_hashes += map(
+            self._record_hash, records[: _FIRST_RECORDS - len(self._first_hashes)]
+        )
         if records and self.passed_tail:
             if records[0] == self.passed_tail:
-                self._hash.add([records.pop(0)])
+                self._hasher.add([records.pop(0)])
             self.passed_tail = b""
         self.unread += records
 
@@ -84,7 +86,7 @@ class Cursor:
         if count > len(self.unread):
             self.passed_tail = self.records.tail
         if count:
-            self._hash.add(self.unread[:count])
+            self._hasher.add(self.unread[:count])
             del self.unread[:count]
 
     def seek(self, count: int) -> bool:
@@ -108,7 +110,10 @@ class Cursor:
 
     def starts_like(self, other: "Cursor") -> bool:
         """Whether one of the two files may be a copy of the other, or of its beginning."""
-        mine, theirs = self._opening or self._tail_only(), other._opening or other._tail_only()
+        mine, theirs = (
+            self._first_hashes or self._tail_only(),
+            other._first_hashes or other._tail_only(),
+        )
         return (
             bool(mine and theirs)
             and mine[0] == theirs[0]
@@ -116,9 +121,9 @@ class Cursor:
         )
 
     def _tail_only(self) -> list[int]:
-        return [self._identify(self.records.tail)] if self.records.tail else []
+        return [self._record_hash(self.records.tail)] if self.records.tail else []
 
-    def _identify(self, record: bytes) -> int:
+    def _record_hash(self, record: bytes) -> int:
         return hash((self._context, record))
 
     @cached_property

@@ -6,32 +6,34 @@ from dataclasses import dataclass, field
 from itertools import islice, takewhile
 from operator import eq
 
-from fdstream.io.checkpoints import PROOF
+from fdstream.io.prefix_hashes import MIN_SHARED_LINES
 from fdstream.io.watch.content import FileChanged
 from fdstream.io.watch.cursor import Cursor, open_records
-from fdstream.io.watch.history import History, Mark
+from fdstream.io.watch.history import History, ReadPrefix
 from fdstream.io.watch.listing import Entry
 
 _MOST_ORIGINALS = 4  # compared with one file
 
 
 @dataclass
-class Match:
+class Overlap:
+    """The records at the start of a file that have been read before."""
+
     count: int = 0
     digest: str | None = None
-    contained: dict[Mark, int] = field(default_factory=dict)
-    """The marks that the file starts with, each with the number of records that matched."""
-    is_prefix: bool = False
-    """Whether the file may be only the beginning of one that was read, as a copy is at first."""
+    contained: dict[ReadPrefix, int] = field(default_factory=dict)
+    """The prefixes that the file contains, each with the number of records that matched."""
+    is_partial_copy: bool = False
+    """Whether the file may be the start of one that was read, as a copy in progress is."""
     is_certain: bool = True
-    """False if it may be, but nothing is left with which to compare its last records."""
+    """False for such a file whose last records cannot be compared with anything."""
 
     @property
     def is_log(self) -> bool:
         """Whether it was known to grow, or had been read to a line ending that was then its end."""
         return any(
-            mark.is_log or (bool(mark.version) and count == mark.whole)
-            for mark, count in self.contained.items()
+            prefix.is_log or (bool(prefix.version) and count == prefix.whole)
+            for prefix, count in self.contained.items()
         )
 
     def extend(self, count: int, digest: str | None) -> None:
@@ -39,67 +41,71 @@ class Match:
             self.count, self.digest = count, digest
 
 
-def match(cursor: Cursor, history: History, entry: Entry, entries: Mapping[str, Entry]) -> Match:
-    """Records count as read if they are all of a mark, all of this file, or too many for chance.
+def find_overlap(
+    cursor: Cursor, history: History, entry: Entry, entries: Mapping[str, Entry]
+) -> Overlap:
+    """Shared records count as read if they are all of either file, or too many to be chance.
 
     The cursor must be at the start of the file. It is left wherever the comparison ended.
     """
-    found = Match()
+    found = Overlap()
     if not cursor.seek(1):
         return found
     reached, cut_short = _compare(cursor, history.starting_with(cursor.digest))
-    length = cursor.count - cursor.is_after_cut if cut_short else math.inf
-    for mark, count in reached.items():
-        if count >= mark.whole:
-            found.contained[mark] = count
-        if count >= min(mark.whole, PROOF, length):
-            found.extend(count, mark.checkpoints[count])
-    # Between checkpoints, only the file that was read can tell how far the two agree.
+    length = cursor.count - cursor.is_after_partial if cut_short else math.inf
+    for prefix, count in reached.items():
+        if count >= prefix.whole:
+            found.contained[prefix] = count
+        if count >= min(prefix.whole, MIN_SHARED_LINES, length):
+            found.extend(count, prefix.hashes[count])
+    # Between two stored hashes, only the file that was read can tell how far the two agree.
     partly = [
-        mark
-        for mark, count in reached.items()
-        if count < mark.whole and (count >= PROOF or mark in cut_short)
-        if mark.name != entry.name and mark.name in entries
+        prefix
+        for prefix, count in reached.items()
+        if count < prefix.whole and (count >= MIN_SHARED_LINES or prefix in cut_short)
+        if prefix.name != entry.name and prefix.name in entries
     ]
-    partly.sort(key=lambda mark: (-reached[mark], mark.name))
-    for mark in partly[:_MOST_ORIGINALS]:
+    partly.sort(key=lambda prefix: (-reached[prefix], prefix.name))
+    for prefix in partly[:_MOST_ORIGINALS]:
         if found.count < length:
-            count, digest = _shared_with(entry, entries[mark.name], mark)
-            if count >= min(PROOF, length):
+            count, digest = _shared_with(entry, entries[prefix.name], prefix)
+            if count >= min(MIN_SHARED_LINES, length):
                 found.extend(count, digest)
-    found.is_prefix = bool(cut_short)
+    found.is_partial_copy = bool(cut_short)
     found.is_certain = not cut_short or found.count >= length
     return found
 
 
-def _compare(cursor: Cursor, marks: list[Mark]) -> tuple[dict[Mark, int], set[Mark]]:
-    """Each mark's last checkpoint that matches, and the marks that agree until the file ends."""
-    reached = dict.fromkeys(marks, 1)
-    agreeing = {mark for mark in marks if mark.count > 1}
+def _compare(
+    cursor: Cursor, prefixes: list[ReadPrefix]
+) -> tuple[dict[ReadPrefix, int], set[ReadPrefix]]:
+    """How far each prefix matches, and those that still match where the file ends."""
+    reached = dict.fromkeys(prefixes, 1)
+    agreeing = {prefix for prefix in prefixes if prefix.count > 1}
     while agreeing and not cursor.passed_tail:
-        count = min(at for mark in agreeing for at in mark.checkpoints if at > cursor.count)
+        count = min(at for prefix in agreeing for at in prefix.hashes if at > cursor.count)
         if not cursor.seek(count):
             break
         digest = cursor.digest
-        for mark in [mark for mark in agreeing if count in mark.checkpoints]:
-            if mark.checkpoints[count] == digest:
-                reached[mark] = count
-                if count == mark.count:
-                    agreeing.remove(mark)
-            elif not cursor.is_after_cut:
-                agreeing.remove(mark)
+        for prefix in [prefix for prefix in agreeing if count in prefix.hashes]:
+            if prefix.hashes[count] == digest:
+                reached[prefix] = count
+                if count == prefix.count:
+                    agreeing.remove(prefix)
+            elif not cursor.is_after_partial:
+                agreeing.remove(prefix)
     return reached, agreeing
 
 
-def _shared_with(entry: Entry, original: Entry, mark: Mark) -> tuple[int, str | None]:
-    """The number and hash of the marked records of `original` that the file starts with."""
+def _shared_with(entry: Entry, original: Entry, prefix: ReadPrefix) -> tuple[int, str | None]:
+    """The number and hash of the read records of `original` that the file starts with."""
     try:
         same = map(eq, open_records(entry), open_records(original))
-        count = sum(takewhile(bool, islice(same, mark.whole)))
+        count = sum(takewhile(bool, islice(same, prefix.whole)))
         cursor = Cursor(original)
         cursor.seek(count)
         digest = cursor.digest
-        cursor.seek(mark.whole)
+        cursor.seek(prefix.whole)
     except FileChanged:
         return 0, None
-    return (count, digest) if cursor.digest == mark.checkpoints[mark.whole] else (0, None)
+    return (count, digest) if cursor.digest == prefix.hashes[prefix.whole] else (0, None)

@@ -1,4 +1,8 @@
-"""The keys by which files are merged: rows' times, with the wrong ones replaced."""
+"""The order in which files' rows are merged: their times, with the wrong ones replaced.
+
+This only keeps one misdated row from stalling its file. `streaming.wrong_times` decides which
+times count, and sees the merged rows.
+"""
 
 from bisect import bisect_right
 
@@ -10,24 +14,24 @@ from fdstream.streaming.rules import NEVER
 from fdstream.streaming.wrong_times import today
 
 _FAR = 30 * DAY
-_FEW = 0.1
+_MOST_WRONG = 0.1  # as a share of the rows
 
 
-def merge_keys(times: Ints, earlier: int = 0) -> Ints:
-    """Keys that never fall, for consecutive rows of one file that follow `earlier` others.
+def merge_order(times: Ints, earlier: int = 0) -> Ints:
+    """Times that never fall, for consecutive rows of one file that follow `earlier` others.
 
-    The longest run of times in order is trusted, and each other row stays behind its neighbour.
+    The longest run of times in order is trusted, and each other row follows the one before it.
 
-    >>> merge_keys(np.array([900, 1, 2, NEVER, 700, 800, 3, -50, 4, 5])).tolist()
+    >>> merge_order(np.array([900, 1, 2, NEVER, 700, 800, 3, -50, 4, 5])).tolist()
     [1, 1, 2, 2, 2, 2, 3, 3, 4, 5]
     """
     trusted = np.flatnonzero((times > NEVER) & (times < today()))
     if not len(trusted):
         return np.full(len(times), NEVER)
-    # A wrong time at either end of a file is in order, so only its distance gives it away.
-    lead = times[trusted] - np.median(times[trusted])
-    is_far = (lead if earlier else np.abs(lead)) > _FAR
-    few = _FEW * (earlier + len(trusted))
+    # A wrong time at either end of a file is in order, so only its distance shows it.
+    distance = times[trusted] - np.median(times[trusted])
+    is_far = (distance if earlier else np.abs(distance)) > _FAR
+    few = _MOST_WRONG * (earlier + len(trusted))
     if is_far.sum() <= few:
         trusted = trusted[~is_far]
     if np.any(np.diff(values := times[trusted]) < 0):
@@ -35,9 +39,9 @@ def merge_keys(times: Ints, earlier: int = 0) -> Ints:
         last = len(values) - 1  # the same at the start, by mirroring
         run = last - _without_last_leap(-values[::-1], last - run[::-1], few)[::-1]
         trusted = trusted[run]
-    keys = np.full(len(times), times[trusted[0]])
-    keys[trusted] = times[trusted]
-    return np.maximum.accumulate(keys)
+    order = np.full(len(times), times[trusted[0]])
+    order[trusted] = times[trusted]
+    return np.maximum.accumulate(order)
 
 
 def _without_last_leap(values: Ints, run: Ints, few: float) -> Ints:

@@ -6,14 +6,13 @@ from typing import cast
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from fdstream.io.jsonl import encode_all
-from fdstream.io.messages import Row
+from fdstream.io.messages import Item, Row
 from fdstream.io.parquet_input import ParquetFile
 from fdstream.io.watch.content import FileChanged
 from fdstream.io.watch.listing import Entry
-from fdstream.io.watch.records import Item, Records
+from fdstream.io.watch.records import Records
 from fdstream.parse.python_values import to_rows
 
 _READS_PER_OPENING = 16  # each opening decodes a row group from its start
@@ -53,8 +52,7 @@ class ParquetRecords(Records):
                 raise FileChanged
 
     def _next_batch(self, size: int) -> pa.RecordBatch | None:
-        file, metadata = ParquetFile(self._entry.path), pq.read_metadata(self._entry.path)
-        counts = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
+        counts = (file := ParquetFile(self._entry.path)).group_rows
         starts = [0, *accumulate(counts)]
         first = bisect_right(starts, self._rows_loaded) - 1
         if first == len(counts):

@@ -9,14 +9,11 @@ import pyarrow as pa
 
 from fdstream._base.errors import InputError
 from fdstream.io.jsonl import encode
-from fdstream.io.lines import TOO_LONG, LineSplitter, Overlong, decode_lines
-from fdstream.io.messages import Row, decode
+from fdstream.io.lines import LineSplitter, Overlong, decode_lines
+from fdstream.io.messages import Item, decode
 from fdstream.io.text import wrong_encoding
 from fdstream.io.watch.content import Content
 from fdstream.io.watch.listing import Entry
-
-Item = Row | tuple[bytes, str]
-"""A row, or an unreadable record with the reason."""
 
 LARGEST_READ = 2**20
 
@@ -31,7 +28,7 @@ class Records(ABC):
 
     @property
     def context(self) -> bytes:
-        """What gives the records their meaning. Known once there is a record."""
+        """The partition and any header, which seed the hashes. Known once there is a record."""
         return encode(self._entry.partition)
 
     @property
@@ -41,7 +38,7 @@ class Records(ABC):
 
     @property
     def is_tail_whole(self) -> bool | None:
-        """None if there is no telling."""
+        """None if that is unknown."""
         return None
 
     @property
@@ -87,7 +84,7 @@ class Records(ABC):
 class TextRecords(Records):
     def __init__(self, entry: Entry) -> None:
         super().__init__(entry)
-        self._content = Content(entry.path, entry.options.encoding, entry.options.compression)
+        self._content = Content(entry.path, entry.options)
         self._splitter = LineSplitter(keep_endings=True)
         self._to_skip = entry.options.skip_lines
         self._is_at_start = True
@@ -104,13 +101,13 @@ class TextRecords(Records):
     def _read(self, size: int) -> list[bytes]:
         while block := self._content.read(size):
             if self._is_at_start:
-                block = self._opening(block)
+                block = self._without_preamble(block)
             if records := self._records(self._after_skipped(self._splitter.split(block))):
                 return records
             size = min(2 * size, LARGEST_READ)
         return []
 
-    def _opening(self, block: bytes) -> bytes:
+    def _without_preamble(self, block: bytes) -> bytes:
         # A log that is truncated under a writer that keeps its offset starts with zeros.
         block = block.lstrip(b"\0").removeprefix(codecs.BOM_UTF8)
         if b"\0" in block[:4]:
@@ -151,10 +148,4 @@ class JsonRecords(TextRecords):
         return records
 
     def _decode(self, records: list[bytes]) -> list[Item]:
-        if not (polled := decode_lines(records)).malformed:
-            return list(polled.rows)
-        items: list[Item] = []
-        for record in records:
-            row = TOO_LONG if isinstance(record, Overlong) else decode(record)
-            items.append((bytes(record), row) if isinstance(row, str) else row)
-        return items
+        return decode_lines(records)
