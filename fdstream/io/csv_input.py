@@ -84,10 +84,10 @@ class CsvParser:
         """The rows of a block, or None if it ends inside quotes, which swallow the sentinel row."""
         sentinel = "\n" + _SENTINEL + self.delimiter * (len(self.schema) - 1) + "\n"
         data = (self._standard_quotes(text, self.delimiter) + sentinel).encode()
-        ragged: list[tuple[int, str]] = []
+        skipped: list[tuple[int, str]] = []
 
         def skip(row: pyarrow.csv.InvalidRow) -> str:
-            ragged.append((row.number - 1, row.text))
+            skipped.append((row.number - 1, row.text))
             return "skip"
 
         table = pyarrow.csv.read_csv(
@@ -104,15 +104,13 @@ class CsvParser:
             return None
         columns = [column.chunk(0) for column in table.combine_chunks().columns]
         batch = pa.record_batch(columns, self.schema)[:-1]
-        return _without_blank_rows(self._with_ragged_rows(batch, ragged) if ragged else batch)
+        return _without_blank_rows(self._unskip(batch, skipped) if skipped else batch)
 
-    def _with_ragged_rows(
-        self, batch: pa.RecordBatch, ragged: list[tuple[int, str]]
-    ) -> pa.RecordBatch:
+    def _unskip(self, batch: pa.RecordBatch, skipped: list[tuple[int, str]]) -> pa.RecordBatch:
         """Put back, in their places, the lines that Arrow skipped for their number of cells."""
         width = len(self.schema)
         rows = []
-        for _, line in ragged:
+        for _, line in skipped:
             cells = next(iter(_some_records(line, self.delimiter, 1)), [line])
             padded = len(cells) == self._usual_width and _is_blank(cells[width:])
             if padded or _is_blank(cells):
@@ -121,8 +119,8 @@ class CsvParser:
                 rows.append([*[None] * width, line])
         batch = batch.append_column(UNREADABLE_LINE, pa.nulls(len(batch), pa.string()))
         extra = pa.record_batch([list(column) for column in zip(*rows, strict=True)], batch.schema)
-        places = np.array([place for place, _ in ragged]) - np.arange(len(ragged))
-        order = np.insert(np.arange(len(batch)), places, len(batch) + np.arange(len(ragged)))
+        places = np.array([place for place, _ in skipped]) - np.arange(len(skipped))
+        order = np.insert(np.arange(len(batch)), places, len(batch) + np.arange(len(skipped)))
         return pa.Table.from_batches([batch, extra]).take(order).combine_chunks().to_batches()[0]
 
     def _decimal_marks(self, rows: list[list[str]], width: int) -> list[str]:

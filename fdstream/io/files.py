@@ -43,10 +43,10 @@ class Files:
     Every reading gives the same rows, whichever columns it asks for, in batches of bounded size.
     CSV cells are text, and a column that only some files have is null in the others. Asking for
     no columns in particular gives whole rows, for `rows.parse` and `open_output`: from JSON Lines
-    these are the lines themselves, in the one column `marks.JSON_LINE`.
+    these are the lines themselves, in the one column `JSON_LINE`.
 
     A line that cannot be read is still a row. Its columns are null, and its batch has the extra
-    column `marks.UNREADABLE_LINE` with its text. `rows.parse` rejects it, and the writer adds the
+    column `UNREADABLE_LINE` with its text. `rows.parse` rejects it, and the writer adds the
     text to its `calibration_status`.
     """
 

@@ -1,8 +1,9 @@
 """Cuts a live stream of bytes into whole lines, in bounded memory."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from fdstream.io.messages import Item, decode_each
+from fdstream.io.messages import Polled, decode_all
 from fdstream.io.text import LONGEST_ROW
 
 TOO_LONG = f"the line is longer than {LONGEST_ROW // 2**20} MB; this is its start"
@@ -48,11 +49,10 @@ class LineSplitter:
         return lines
 
 
-def decode_lines(lines: Sequence[bytes]) -> list[Item]:
-    """`decode_each` for the lines of a `LineSplitter`."""
+def decode_lines(lines: Sequence[bytes]) -> Polled:
+    """`decode_all` for the lines of a `LineSplitter`."""
     if Overlong not in map(type, lines):
-        return decode_each(lines)
-    return [
-        (bytes(line), TOO_LONG) if isinstance(line, Overlong) else decode_each([line])[0]
-        for line in lines
-    ]
+        return decode_all(lines)
+    polled = decode_all([line for line in lines if not isinstance(line, Overlong)])
+    refused = [(bytes(line), TOO_LONG) for line in lines if isinstance(line, Overlong)]
+    return replace(polled, malformed=polled.malformed + refused)

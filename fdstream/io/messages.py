@@ -4,8 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import compress
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +13,6 @@ from fdstream._base.errors import InputError
 from fdstream.parse.json_lines import MAX_DEPTH, is_too_deep, to_object, to_objects
 
 Row = dict[str, Any]
-Item = Row | tuple[bytes, str]
-"""A row, or the bytes of a malformed message with the reason."""
 
 RowTimes = Callable[[list[Row]], Ints]
 """Gives each row's time in microseconds, or `rules.NEVER`."""
@@ -42,17 +39,6 @@ class Polled:
     """How many messages were left out because they had been read before."""
     malformed_keys: list[bytes | None] = field(default_factory=list)
     """The key of each of `malformed`, from a source that keeps keys."""
-
-    @classmethod
-    def of(cls, items: list[Any], times: Ints | None = None) -> Self:
-        """Sorts a list of `Item` into rows and malformed messages."""
-        if tuple not in map(type, items):
-            return cls(items, times)
-        is_row = [type(item) is not tuple for item in items]
-        malformed = [item for item in items if type(item) is tuple]
-        return cls(
-            list(compress(items, is_row)), None if times is None else times[is_row], malformed
-        )
 
 
 class Source(ABC):
@@ -103,18 +89,14 @@ def decode(payload: bytes) -> Row | str:
     return "the message is not a JSON object" if row is None else row
 
 
-def decode_each(payloads: Sequence[bytes]) -> list[Item]:
-    items = to_objects(payloads)
-    if None in items:
-        for at, payload in enumerate(payloads):
-            row = decode(payload) if items[at] is None else items[at]
-            items[at] = (payload, row) if isinstance(row, str) else row
-    return items
-
-
-def decode_all(payloads: Sequence[bytes], times: Sequence[int]) -> Polled:
-    """The messages of a broker, each with its time."""
-    return Polled.of(decode_each(payloads), np.array(times, np.int64))
+def decode_all(payloads: Sequence[bytes], times: Sequence[int] | None = None) -> Polled:
+    rows, stamps = to_objects(payloads), None if times is None else np.array(times, np.int64)
+    if None not in rows:
+        return Polled(rows, stamps)
+    rows = [decode(text) if row is None else row for text, row in zip(payloads, rows, strict=True)]
+    malformed = [pair for pair in zip(payloads, rows, strict=True) if isinstance(pair[1], str)]
+    kept = [at for at, row in enumerate(rows) if not isinstance(row, str)]
+    return Polled([rows[at] for at in kept], None if stamps is None else stamps[kept], malformed)
 
 
 def saved(position: Any, source: str, default: Any) -> Any:

@@ -44,11 +44,10 @@ class PipeSource(Source):
         lines, skipped = self._replay.filter(list(filter(bytes.strip, lines)))
         if ended:
             lines += self._replay.release()
-        polled = Polled.of(decode_lines(lines))
-        return replace(polled, skipped=skipped, caught_up=size < _BLOCK, ended=ended)
+        return replace(decode_lines(lines), skipped=skipped, caught_up=size < _BLOCK, ended=ended)
 
     def drain(self) -> Polled:
-        return Polled.of(decode_lines(self._replay.release()))
+        return decode_lines(self._replay.release())
 
     def position(self) -> Any:
         return {_NAME: prefix_hashes.to_json(self._replay.hashes)}

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from fdstream import storage
 from fdstream.io.names import any_hidden, is_auxiliary, is_hidden, is_rejected_rows
 from fdstream.io.options import input_format
-from fdstream.storage import identity
+from fdstream.storage import identity, in_real_folder
 
 Partition = dict[str, str | None]
 """The columns that Hive and Spark store in folder names, such as day=2026-03-01."""
@@ -24,12 +24,6 @@ _WILDCARD = re.compile(r"[*?\[]")
 def steps_of(path: str) -> list[str]:
     """The names of its folders, and its own."""
     return path.replace(os.sep, "/").split("/")
-
-
-def in_real_folder(path: str) -> str:
-    """With the links among its folders followed, but not the file if it is one."""
-    folder, name = os.path.split(path)
-    return storage.join(identity(folder), name)
 
 
 def partition_of(folders: list[str]) -> Partition:

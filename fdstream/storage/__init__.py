@@ -36,6 +36,12 @@ def identity(path: str) -> str:
     return path.rstrip("/") if is_url(path) else os.path.realpath(path)
 
 
+def in_real_folder(path: str) -> str:
+    """As `identity`, but if the file itself is a link it keeps its name."""
+    folder, name = os.path.split(path)
+    return join(identity(folder), name)
+
+
 def find(path: str) -> str | None:
     """The path, if it names something other than a folder. A URL comes back with its size."""
     if not is_url(path):

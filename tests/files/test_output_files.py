@@ -16,6 +16,7 @@ from fdstream.io import output, text
 from fdstream.io.files import Files
 from fdstream.io.jsonl import encode
 from fdstream.io.output import open_output
+from fdstream.io.parquet_input import ParquetFile
 from fdstream.parse.output_columns import ADDED
 from fdstream.parse.rows import parse
 from fdstream.settings import Settings
@@ -280,3 +281,12 @@ def test_encoding_one_row():
         "at": "2024-01-01T00:00:00Z",
         "numbers": [None, 7, None, [1.5], 0.1],
     }
+
+
+def test_categories_are_not_read_just_to_widen_their_codes(monkeypatch):
+    kind = pa.dictionary(pa.int8(), pa.string())
+    for name in "ab":
+        pq.write_table(pa.table({"shop": pa.array([name], kind)}), f"{name}.parquet")
+    destination = output.Output("out.parquet", Files(["a.parquet", "b.parquet"]))
+    monkeypatch.delattr(ParquetFile, "read")
+    assert destination.types.type_of("shop") == pa.dictionary(pa.int32(), pa.string())

@@ -8,10 +8,9 @@ from fdstream._base.errors import InputError
 from fdstream.io.csv_input import DELIMITERS, CsvParser
 from fdstream.io.csv_quoting import open_cell_pattern
 from fdstream.io.lines import EXCERPT, TOO_LONG, Overlong
-from fdstream.io.messages import Item
 from fdstream.io.text import LONGEST_ROW, TextFile
 from fdstream.io.watch.listing import Entry
-from fdstream.io.watch.records import TextRecords
+from fdstream.io.watch.records import Item, TextRecords
 from fdstream.parse.marks import UNREADABLE_LINE
 
 _SAMPLE_LINES = 20

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from fdstream._base.arrays import Ints
-from fdstream.io.messages import Item, RowTimes
+from fdstream.io.messages import RowTimes
 from fdstream.io.watch.cursor import Cursor
 from fdstream.io.watch.ordering import merge_order
+from fdstream.io.watch.records import Item
 from fdstream.streaming.rules import NEVER
 
 

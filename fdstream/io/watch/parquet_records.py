@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from fdstream.io.jsonl import encode_all
-from fdstream.io.messages import Item, Row
+from fdstream.io.messages import Row
 from fdstream.io.parquet_input import ParquetFile
 from fdstream.io.watch.content import FileChanged
 from fdstream.io.watch.listing import Entry
-from fdstream.io.watch.records import Records
+from fdstream.io.watch.records import Item, Records
 from fdstream.parse.python_values import to_rows
 
 _READS_PER_OPENING = 16  # each opening decodes a row group from its start

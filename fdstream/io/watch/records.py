@@ -9,11 +9,14 @@ import pyarrow as pa
 
 from fdstream._base.errors import InputError
 from fdstream.io.jsonl import encode
-from fdstream.io.lines import LineSplitter, Overlong, decode_lines
-from fdstream.io.messages import Item, decode
+from fdstream.io.lines import TOO_LONG, LineSplitter, Overlong, decode_lines
+from fdstream.io.messages import Row, decode
 from fdstream.io.text import wrong_encoding
 from fdstream.io.watch.content import Content
 from fdstream.io.watch.listing import Entry
+
+Item = Row | tuple[bytes, str]
+"""A row, or an unreadable record with the reason."""
 
 LARGEST_READ = 2**20
 
@@ -148,4 +151,8 @@ class JsonRecords(TextRecords):
         return records
 
     def _decode(self, records: list[bytes]) -> list[Item]:
-        return decode_lines(records)
+        if not (polled := decode_lines(records)).malformed:
+            return list(polled.rows)
+        rows = (TOO_LONG if isinstance(record, Overlong) else decode(record) for record in records)
+        pairs = zip(records, rows, strict=True)
+        return [(bytes(record), row) if isinstance(row, str) else row for record, row in pairs]

@@ -4,11 +4,11 @@ import itertools
 import os
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from fdstream._base.errors import InputError
-from fdstream.io.messages import MOST_MESSAGES, Item, Polled, RowTimes, Source, saved
+from fdstream.io.messages import MOST_MESSAGES, Polled, RowTimes, Source, saved
 from fdstream.io.options import FileOptions
 from fdstream.io.watch.content import FileChanged
 from fdstream.io.watch.cursor import SMALLEST_READ, Cursor
@@ -17,7 +17,7 @@ from fdstream.io.watch.history import History, ReadPrefix
 from fdstream.io.watch.listing import Entry, list_entries
 from fdstream.io.watch.matching import Overlap, find_overlap
 from fdstream.io.watch.merging import FileQueue, merge
-from fdstream.io.watch.records import LARGEST_READ
+from fdstream.io.watch.records import LARGEST_READ, Item
 
 SETTLED_SECONDS = 0.5
 """How long to wait for the rest of a copy, or for the other files that come with a new one."""
@@ -87,8 +87,12 @@ class WatchSource(Source):
         while not (items := self._next_items()) and (left := deadline - time.monotonic()) > 0:
             time.sleep(min(left, _SCAN_SECONDS))
         skipped, self._skipped = self._skipped, 0
-        caught_up = not items and not self._reading and not self._awaits_new_file()
-        return replace(Polled.of(items), caught_up=caught_up, skipped=skipped)
+        return Polled(
+            rows=[item for item in items if isinstance(item, dict)],
+            malformed=[item for item in items if not isinstance(item, dict)],
+            caught_up=not items and not self._reading and not self._awaits_new_file(),
+            skipped=skipped,
+        )
 
     def position(self) -> Any:
         old = self._old and self._old.to_json()
