@@ -14,7 +14,7 @@ from fdstream.beam._runners import MILLISECOND, Outputs
 from fdstream.beam.counters import report
 from fdstream.beam.inbox import SAVE_PARTS, Header, header_format
 from fdstream.beam.input_stats import InputStats
-from fdstream.beam.messages import IDS, encode_events, parts_of
+from fdstream.beam.messages import IDS, Message, address, encode_events, parts_of
 from fdstream.beam.plan import Plan
 from fdstream.beam.stateful import KeyContext, StatefulStep, take_all, write_limited
 from fdstream.parse.events import Events
@@ -39,6 +39,8 @@ def _inputs(join: Join, messages: Iterable[Fields]) -> tuple[Events | None, list
     scores, labels = [], []
     for message in messages:
         events = Events.from_fields(message["events"])
+        if events.digests is None:  # from `timer_messages`
+            continue
         if message["is_labels"]:
             labels.append(events)
         elif message["untaught"]:
@@ -104,6 +106,14 @@ def check_join(
     for warning in warnings:
         _LOG.warning("%s", warning)
     return scores, warnings
+
+
+def timer_messages(_: bytes, plan: Plan, kind: StateType) -> Iterator[Message]:
+    """Only times, so that a bucket releases its saved labels when due even if it gets no input."""
+    for bucket in range(plan.layout.id_buckets):
+        for labels in filter(None, plan.builder.earlier_join(kind, bucket).waiting_labels):
+            times = Events(time=labels.time.clip(min=plan.builder.clock)).to_fields()
+            yield address(bucket), IDS.pack(is_labels=True, events=times, untaught=True)
 
 
 @dataclass(kw_only=True)

@@ -30,7 +30,14 @@ from fdstream.beam.batching import pack
 from fdstream.beam.delay_buffer import DelayBufferStep
 from fdstream.beam.inbox import SAVE_PARTS
 from fdstream.beam.input_stats import InputStats
-from fdstream.beam.joining import JOINED, STATS, BoundedJoinFn, LiveJoinStep, check_join
+from fdstream.beam.joining import (
+    JOINED,
+    STATS,
+    BoundedJoinFn,
+    LiveJoinStep,
+    check_join,
+    timer_messages,
+)
 from fdstream.beam.learning import CHANGES, REPLIES, BoundedLearnFn, LiveLearnStep
 from fdstream.beam.messages import KeyMessage, Message, address, decode_events
 from fdstream.beam.metrics import WINDOWS, BoundedMetricsFn, LiveMetricsStep
@@ -175,8 +182,8 @@ class Topology:
         """A job that takes over a state also serves the rows that the last one had not."""
         if not (self.plan.live_saves and waiting_rows(self.plan.save)):
             return batches
-        once = self._pipeline | "Once" >> beam.Create([None])
-        waiting = once | "Waiting" >> beam.FlatMap(_waiting, self.plan).with_output_types(RowBatch)
+        read = beam.FlatMap(_waiting, self.plan).with_output_types(RowBatch)
+        waiting = self._pipeline | "Start" >> beam.Impulse() | "Waiting" >> read
         return apply((batches, waiting), "WithWaiting", beam.Flatten())
 
     def _read_labels(self, rows: PCollection[Any]) -> PCollection[Events]:
@@ -194,6 +201,10 @@ class Topology:
         plan, labelled = self.plan, self._labels
         if not plan.live and plan.save:
             self._resume(routes, prefix, kind, plan.save)
+        elif plan.live_saves and plan.save and plan.settings.id:
+            start = self._pipeline | f"{prefix}StartJoin" >> beam.Impulse()
+            timers = start | f"{prefix}JoinTimers" >> beam.FlatMap(timer_messages, plan, kind)
+            routes.streams[TO_JOIN].append(timers)
         if labelled is not None:
             if plan.settings.id:
                 routes.add(labelled, f"{prefix}RouteIds", routing.RouteIds(plan))
@@ -252,7 +263,7 @@ def _with_one_key(part: bytes) -> Message:
     return b"", part
 
 
-def _waiting(_: None, plan: Plan) -> Iterator[Any]:
+def _waiting(_: bytes, plan: Plan) -> Iterator[Any]:
     if waiting := waiting_rows(plan.save):
         rows, events = waiting
         batch = RowBatch(DICTS, rows, events.uncount(np.ones(len(rows), bool)), events.time)

@@ -1,4 +1,4 @@
-"""`Calibrate` for Beam YAML, whose every collection has a schema. docs/guides/yaml.md shows its use.
+"""`Calibrate` for Beam YAML, whose every collection has a schema. See docs/guides/yaml.md.
 
 The times that it adds are ISO text: YAML's Parquet and Avro writers refuse a Beam `Timestamp`, and
 its JSON and CSV writers garble one.

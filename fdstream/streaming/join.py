@@ -131,6 +131,11 @@ class Join:
         return [run.events for run in self._runs]
 
     @property
+    def waiting_labels(self) -> list[Events]:
+        """Those with a time, which are released once the clock passes it."""
+        return self._labels
+
+    @property
     def pending_events(self) -> int:
         return sum(map(len, self._runs))
 

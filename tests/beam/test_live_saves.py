@@ -36,6 +36,7 @@ JOBS = {
     "inline": (ROWS, None, {"key": "key"}),
     "delayed": (ROWS, None, {"label_delay": 95}),
     "joined": (SCORES, [row for row in BY_ID if row["label"]], {"id": "id", "key": "key", **APART}),
+    "every label": (SCORES, BY_ID, {"id": "id", "horizon": 30, "silence": "unknown"}),
     "carrying": (SCORES, [r for r in CARRYING if r["label"]], {"label_time": "known", **APART}),
 }
 
@@ -61,6 +62,7 @@ class Job:
         outputs = out.scores, out.metrics
         self.runner = MemoryRunner(pipeline)
         self._scores, self._metrics = map(self.runner.collect, outputs)
+        self.runner.start(0)
 
     def send(self, start, end):
         for source, rows in self._inputs.items():
@@ -90,10 +92,10 @@ class Job:
         return [each.value for each in self._metrics]
 
 
-def backfill(name, start=-100, **more):
+def backfill(name, start=-100, end=FOREVER, **more):
     scores, labels, settings = JOBS[name]
     scores, labels = (
-        rows and pa.Table.from_pylist(between(rows, start, FOREVER)) for rows in (scores, labels)
+        rows and pa.Table.from_pylist(between(rows, start, end)) for rows in (scores, labels)
     )
     return fdstream.calibrate(
         scores, labels=labels, window=WINDOW, full_output=True, **settings, **more
@@ -156,6 +158,14 @@ def test_live_jobs_continue_each_other(name, unbroken, tmp_path):
     last = Job(name, tmp_path).run(125, END + 30)
     assert_goes_on(last.scores, unbroken[name], 125)
     assert_same_metrics(last.metrics, unbroken[name], 140)
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_a_live_job_continues_a_backfill(name, unbroken, tmp_path):
+    backfill(name, end=109.8, state=tmp_path)
+    job = Job(name, tmp_path, id_buckets=16)
+    job.send(109.8, 110)
+    assert_goes_on(job.run(110, END + 30).scores, unbroken[name], 110)
 
 
 @pytest.mark.parametrize("name", JOBS)

@@ -57,6 +57,12 @@ class MemoryRunner(PipelineVisitor):
             if not step.is_stateful:
                 step.run()
 
+    def start(self, seconds):
+        """Give every impulse within a transform its one element."""
+        for label, step in self._steps.items():
+            if step.is_impulse and "/" in label:
+                self.send(label, [(b"", seconds)])
+
     def advance(self, seconds, last=None):
         """Run the steps up to this watermark. Those with state after `last` fall behind."""
         behind = False
@@ -111,7 +117,7 @@ class _Step(userstate.UserStateContext):
         self._timers = {}
         """By (name, key, tag), the time in microseconds."""
         self._transform = transform = node.transform
-        self.is_stateful = False
+        self.is_stateful, self.is_impulse = False, isinstance(transform, beam.Impulse)
         if not isinstance(transform, beam.ParDo):
             assert isinstance(transform, beam.Impulse | beam.Flatten | beam.GroupByKey), node
             return
