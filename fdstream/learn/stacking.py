@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fdstream._base import codec
 from fdstream._base.arrays import Floats
 from fdstream.curve import to_probability
 
@@ -21,6 +22,8 @@ _SHOCKS_KEPT = 0.5 ** (1 / 32)
 _AMPLE_INFORMATION = 20.0
 # Rows that move together are worth fewer, so the prior counts for up to this many times more.
 _MAX_CAUTION = 4.0
+
+_STACK = codec.Record("weights", "curvature", "pull", "shocks")
 
 
 class Prior(NamedTuple):
@@ -86,6 +89,13 @@ class Stack:
                 break
             design = predictors(weights)
         return Stack(weights, curvature, pull, shocks)
+
+    def to_fields(self) -> codec.Fields:
+        return _STACK.of(self)
+
+    @classmethod
+    def from_fields(cls, fields: codec.Fields) -> "Stack":
+        return cls(**_STACK.arguments(fields))
 
 
 def windows_in(rows: float) -> float:
