@@ -8,10 +8,10 @@ T = TypeVar("T")
 
 # Rows to work on at a time: enough to hide the cost of a numpy call, and few enough to stay cached.
 BLOCK = 1 << 16
-# A thread's turn. It does not depend on the number of threads, so neither does any result.
+# Rows in a thread's task. It is the same for any number of threads, and so is every result.
 _PART = 1 << 19
 # Beyond this many, threads mostly wait for the interpreter's lock.
-_MOST_THREADS = 4
+_MAX_THREADS = 4
 
 
 def blocks(rows: int | slice, size: int = BLOCK) -> Iterator[slice]:
@@ -20,12 +20,12 @@ def blocks(rows: int | slice, size: int = BLOCK) -> Iterator[slice]:
     return (slice(start, min(start + size, end)) for start in range(first, end, size))
 
 
-def in_parts(work: Callable[[slice], T], rows: int) -> list[T]:
+def map_in_threads(work: Callable[[slice], T], rows: int) -> list[T]:
     """The result of `work` on each part of the rows, in order. numpy lets them run side by side."""
     if rows <= _PART:
         return [work(slice(0, rows))]
     parts = list(blocks(rows, _PART))
-    threads = min(rows // _PART, _MOST_THREADS, _allowed_threads())
+    threads = min(rows // _PART, _MAX_THREADS, _allowed_threads())
     if threads < 2:
         return list(map(work, parts))
     from concurrent.futures import ThreadPoolExecutor  # small batches have no need to load this

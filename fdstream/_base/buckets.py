@@ -20,7 +20,7 @@ _LOGIT_DEPTHS = (2.0**-7, 2.0**-15, 2.0**-31, 2.0**-60, 2.0**-250, 2.0**-1000)
 
 
 class Buckets:
-    """Up to `most` buckets from `low` to `high`, which narrow toward `low`, and one on each side.
+    """Up to `max_buckets` from `low` to `high`, which narrow toward `low`, and one on each side.
 
     A number beyond the table stands for its nearest end, as in `table.take(..., mode="clip")`.
     """
@@ -28,12 +28,12 @@ class Buckets:
     cost = 0.0
     """Extra time for each row, in binary searches."""
 
-    def __init__(self, low: float, high: float, most: int, depth: float) -> None:
+    def __init__(self, low: float, high: float, max_buckets: int, depth: float) -> None:
         self._low, self._high = low, high
         self._below = math.nextafter(low - depth * (high - low), -math.inf)
         self._above = math.nextafter(high + depth * (high - low), math.inf)
         first, last = self._bits(np.array([low, high])).tolist()
-        self._shift = max(((last - first - 1) // most).bit_length(), 1)
+        self._shift = max(((last - first - 1) // max_buckets).bit_length(), 1)
         self._first = (first >> self._shift) - 1
         self.size: int = (last >> self._shift) - self._first + 2
 
@@ -64,15 +64,15 @@ class _LogitBuckets(Buckets):
         return bits
 
 
-def bucket_maps(low: float, high: float, most: int) -> Iterator[Buckets]:
+def bucket_maps(low: float, high: float, max_buckets: int) -> Iterator[Buckets]:
     """The maps worth trying, cheapest first; none if the range is empty or could overflow."""
     low, high = float(low), float(high)
     if -1e307 < low < high < 1e307:
-        yield from (Buckets(low, high, most, depth) for depth in _LOG_DEPTHS)
-        yield from (_LogitBuckets(low, high, most, depth) for depth in _LOGIT_DEPTHS)
+        yield from (Buckets(low, high, max_buckets, depth) for depth in _LOG_DEPTHS)
+        yield from (_LogitBuckets(low, high, max_buckets, depth) for depth in _LOGIT_DEPTHS)
 
 
-def sample(scores: Floats, size: int) -> Floats:
+def sorted_sample(scores: Floats, size: int) -> Floats:
     """`size` scores in ascending order, at golden-ratio strides, which match no cycle."""
     stride = int(len(scores) * (5**0.5 - 1) / 2) | 1
     return np.sort(scores[np.arange(size) * stride % len(scores)])

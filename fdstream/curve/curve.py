@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from fdstream._base.arrays import Floats
 from fdstream._base.errors import InputError
 from fdstream.curve.lookup import Lookup
-from fdstream.curve.pieces import Pieces, without_vast_gaps
+from fdstream.curve.pieces import Pieces, without_overflowing_gaps
 
 # The largest whole log-odds whose probability is still below 1 in float64.
 _MAX_LOG_ODDS = 36.0
@@ -70,8 +70,8 @@ class Curve:
             raise InputError("a curve needs one or more scores, and a value for each")
         if not ((knots[1:] > knots[:-1]).all() and -math.inf < knots[0] <= knots[-1] < math.inf):
             raise InputError("a curve's scores must be finite and strictly ascending")
-        self._reach = float(np.abs(self.values).max())
-        if not self._reach < 1e20:
+        self._largest = float(np.abs(self.values).max())
+        if not self._largest < 1e20:
             raise InputError("a curve's values must be numbers between -1e20 and 1e20")
         knots.flags.writeable = self.values.flags.writeable = False
 
@@ -88,7 +88,7 @@ class Curve:
 
     def probability(self, scores: Floats) -> Floats:
         """The probability of each score: monotone, and strictly inside (0, 1)."""
-        clips = self._reach > _MAX_LOG_ODDS
+        clips = self._largest > _MAX_LOG_ODDS
         return self._exponent(scores, _clip_to_probabilities if clips else _to_probabilities)
 
     def probability_at(self, score: float) -> float:
@@ -97,11 +97,11 @@ class Curve:
 
     @cached_property
     def _log_odds(self) -> Lookup:
-        knots, values = without_vast_gaps(self.scores, self.values)
+        knots, values = without_overflowing_gaps(self.scores, self.values)
         return Lookup(knots, Pieces.through(knots, values))
 
     @cached_property
     def _exponent(self) -> Lookup:
-        knots, values = without_vast_gaps(self.scores, self.values)
+        knots, values = without_overflowing_gaps(self.scores, self.values)
         pieces = Pieces.through(knots, _OFFSET - values)
         return Lookup(knots, pieces.unanchored(knots, math.ulp(_OFFSET)))

@@ -12,8 +12,8 @@ from functools import cached_property
 import numpy as np
 
 from fdstream._base.arrays import Flags, Floats
-from fdstream._base.blocks import blocks, in_parts
-from fdstream._base.buckets import Buckets, bucket_maps, sample
+from fdstream._base.blocks import blocks, map_in_threads
+from fdstream._base.buckets import Buckets, bucket_maps, sorted_sample
 from fdstream.curve.pieces import Pieces
 
 _BUCKETS_PER_KNOT, _MAX_BUCKETS = 384, 1 << 17
@@ -29,10 +29,10 @@ _TRIAL_COST = 1500
 _ANCHOR_COST = 0.04
 
 Finish = Callable[[Floats], None]
-"""Changes values in place."""
+"""A last step that changes values in place, such as from log-odds to probabilities."""
 
 
-def _as_they_are(values: Floats) -> None:
+def _unchanged(values: Floats) -> None:
     pass
 
 
@@ -42,7 +42,7 @@ class Lookup:
     def __init__(self, knots: Floats, pieces: Pieces) -> None:
         self.knots, self.pieces = knots, pieces
 
-    def __call__(self, scores: Floats, finish: Finish = _as_they_are) -> Floats:
+    def __call__(self, scores: Floats, finish: Finish = _unchanged) -> Floats:
         """`finish` gets each block of values while it is still cached."""
         scores = np.asarray(scores, dtype=np.float64)
         table = _best_table(self, scores, finish) if len(scores) > _TABLE_ROWS else None
@@ -50,15 +50,15 @@ class Lookup:
             return self.search(scores, finish)
         results = np.empty(len(scores))
 
-        def answer(part: slice) -> None:
+        def evaluate(part: slice) -> None:
             with np.errstate(invalid="ignore", over="ignore"):
-                missed = (table.answer(scores[rows], results[rows]) for rows in blocks(part))
+                missed = (table.evaluate(scores[rows], results[rows]) for rows in blocks(part))
                 (left,) = np.concatenate(list(missed)).nonzero()
             # Another table pays only if many are left, and this one took a good share.
             rest = self if 0.04 < len(left) / (part.stop - part.start) < 0.9 else self.search
             results[part][left] = rest(scores[part].take(left), finish)
 
-        in_parts(answer, len(scores))
+        map_in_threads(evaluate, len(scores))
         return results
 
     def search(self, scores: Floats, finish: Finish) -> Floats:
@@ -76,8 +76,8 @@ class Lookup:
     def at(self, score: float) -> float:
         """The same operations on one score."""
         knots, pieces = self._floats
-        anchor, width, slope, level = pieces[bisect_right(knots, score)]
-        return (score - anchor) / width * slope + level
+        anchor, width, slope, offset = pieces[bisect_right(knots, score)]
+        return (score - anchor) / width * slope + offset
 
     @cached_property
     def _floats(self) -> tuple[list[float], list[tuple[float, float, float, float]]]:
@@ -96,7 +96,7 @@ class _PieceTable:
         self._pieces = pieces.repeated(edges[1:] - edges[:-1])
         self._pieces.lines[starts[starts == buckets.within(_just_before(lookup.knots))]] = np.nan
 
-    def answer(self, scores: Floats, out: Floats) -> Flags:
+    def evaluate(self, scores: Floats, out: Floats) -> Flags:
         """Fill `out`, and return where that could not be done."""
         self._pieces(scores, self._buckets(scores), out)
         missed = np.isnan(out)
@@ -105,7 +105,7 @@ class _PieceTable:
 
 
 class _KnotTable:
-    """For each bucket, one knot in it and the finished result there. Ties lie on the knots."""
+    """For each bucket, one knot in it and the finished value there. Ties lie on the knots."""
 
     def __init__(self, lookup: Lookup, buckets: Buckets, finish: Finish) -> None:
         self._buckets = buckets
@@ -113,7 +113,7 @@ class _KnotTable:
         results = lookup.search(lookup.knots, finish)
         self._known[buckets.within(lookup.knots)] = lookup.knots + 1j * results
 
-    def answer(self, scores: Floats, out: Floats) -> Flags:
+    def evaluate(self, scores: Floats, out: Floats) -> Flags:
         """Fill `out`, and return where that could not be done."""
         known = self._known.take(self._buckets(scores), mode="clip")
         out[:] = known.imag
@@ -124,13 +124,13 @@ class _KnotTable:
 def _best_table(lookup: Lookup, scores: Floats, finish: Finish) -> _PieceTable | _KnotTable | None:
     """The table that answers most of a sample, if any answers a good part."""
     knots, rows = lookup.knots, len(scores)
-    probe = sample(scores, _SAMPLE)
-    pieces = knots.searchsorted(probe, "right")
-    tied = np.count_nonzero(knots[pieces - 1] == probe) > 0.9 * _SAMPLE
-    most = min(_BUCKETS_PER_KNOT * len(knots), _MAX_BUCKETS, rows // 4)
-    marks = np.concatenate([knots, _just_before(knots), probe])
+    sample = sorted_sample(scores, _SAMPLE)
+    pieces = knots.searchsorted(sample, "right")
+    tied = np.count_nonzero(knots[pieces - 1] == sample) > 0.9 * _SAMPLE
+    max_buckets = min(_BUCKETS_PER_KNOT * len(knots), _MAX_BUCKETS, rows // 4)
+    marks = np.concatenate([knots, _just_before(knots), sample])
     best, lowest = None, 0.7
-    for trials, buckets in enumerate(bucket_maps(*_busy_range(knots, probe), most), start=1):
+    for trials, buckets in enumerate(bucket_maps(*_dense_range(knots, sample), max_buckets), 1):
         if (lowest - buckets.cost) * rows < trials * _TRIAL_COST:
             break
         found = buckets.within(marks)
@@ -151,9 +151,9 @@ def _best_table(lookup: Lookup, scores: Floats, finish: Finish) -> _PieceTable |
     return _PieceTable(lookup, best, anchored, finish)
 
 
-def _busy_range(knots: Floats, probe: Floats) -> tuple[float, float]:
+def _dense_range(knots: Floats, sample: Floats) -> tuple[float, float]:
     """The range of the knots, without any that lie far from nearly all of the scores."""
-    low, high = probe.item(_SAMPLE // 100), probe.item(-_SAMPLE // 100)
+    low, high = sample.item(_SAMPLE // 100), sample.item(-_SAMPLE // 100)
     first, last = knots.item(0), knots.item(-1)
     if not low < high:
         return first, last

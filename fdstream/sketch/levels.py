@@ -52,7 +52,7 @@ def cell_widths(ranks: Floats) -> Floats:
 class Levels:
     """Strictly ascending scores, each one that was really seen, and the weight held at each.
 
-    They are `exact` until a level has to stand for its neighbours' scores as well.
+    They are `exact` until compaction joins the weight of different scores in one level.
     """
 
     score: Floats
@@ -65,7 +65,7 @@ class Levels:
 
     @cached_property
     def weight(self) -> Floats:
-        """The degeneracy g of each level."""
+        """Of each level: the paper's degeneracy g."""
         return self.negative + self.positive
 
     @cached_property
@@ -83,7 +83,7 @@ class Levels:
     @cached_property
     def rank_curve(self) -> Curve:
         """From any score to its rank."""
-        return Curve(self.score, self.rank) if self.exact else Curve(*_beside_ties(self))
+        return Curve(self.score, self.rank) if self.exact else Curve(*_knots_around_ties(self))
 
 
 EMPTY = Levels(np.empty(0), np.empty(0), np.empty(0))
@@ -97,7 +97,7 @@ def run_starts(ordered: Floats | Ints) -> Ints:
     return begins.nonzero()[0]
 
 
-def tied(score: Floats, negative: Floats, positive: Floats, exact: bool = True) -> Levels:
+def ties_merged(score: Floats, negative: Floats, positive: Floats, exact: bool = True) -> Levels:
     """One level for each distinct score, from rows in ascending order."""
     starts = run_starts(score)
     if len(starts) == len(score):
@@ -115,8 +115,8 @@ def merged_levels(parts: Iterable[Levels]) -> Levels:
         waiting.append(part)
         size += len(part)
         if size > _MAX_WAITING:
-            waiting, size = [bounded(_union(waiting))], 0
-    return bounded(_union(waiting))
+            waiting, size = [compacted(_union(waiting))], 0
+    return compacted(_union(waiting))
 
 
 def _union(parts: Sequence[Levels]) -> Levels:
@@ -126,7 +126,7 @@ def _union(parts: Sequence[Levels]) -> Levels:
     score = np.concatenate([part.score for part in parts])
     # The stable sort merges sorted runs, which only pays while they are few.
     order = score.argsort(kind="stable" if len(parts) <= 4 else None)
-    return tied(
+    return ties_merged(
         score.take(order),
         np.concatenate([part.negative for part in parts]).take(order),
         np.concatenate([part.positive for part in parts]).take(order),
@@ -134,7 +134,7 @@ def _union(parts: Sequence[Levels]) -> Levels:
     )
 
 
-def bounded(levels: Levels) -> Levels:
+def compacted(levels: Levels) -> Levels:
     """If there are too many levels, join those that share a grid cell, at their median score.
 
     Only the order of the scores matters. A level two cells wide is alone in its cell, so heavy
@@ -146,10 +146,10 @@ def bounded(levels: Levels) -> Levels:
     below = np.concatenate([[0.0], upto])
     middles = (below[:-1] + upto) / (2 * upto[-1])
     for grid in [GRID] if levels.exact else [_FINE_GRID, GRID]:
-        starts, ends = groups(middles.searchsorted(grid), len(levels))
+        starts, ends = spans(middles.searchsorted(grid), len(levels))
         if len(starts) <= CAPACITY - _HEADROOM:
             break
-    medians = np.searchsorted(upto, halfway(below[starts], below[ends])).clip(starts, ends - 1)
+    medians = np.searchsorted(upto, midpoints(below[starts], below[ends])).clip(starts, ends - 1)
     return Levels(
         levels.score[medians],
         np.add.reduceat(levels.negative, starts),
@@ -158,14 +158,14 @@ def bounded(levels: Levels) -> Levels:
     )
 
 
-def groups(cuts: Ints, size: int) -> tuple[Ints, Ints]:
+def spans(cuts: Ints, size: int) -> tuple[Ints, Ints]:
     """The starts and ends of the non-empty pieces that ascending `cuts` make of `size` items."""
     edges = np.concatenate([[0], cuts, [size]])
     edges = edges[run_starts(edges)]
     return edges[:-1], edges[1:]
 
 
-def halfway(low: Floats | Ints, high: Floats | Ints) -> Floats:
+def midpoints(low: Floats | Ints, high: Floats | Ints) -> Floats:
     """Midpoints, nudged down and up in turn so that evenly split groups do not all lean one way."""
     half = (high - low) * (0.5 - 1e-6)
     half[1::2] *= 1 + 4e-6
@@ -173,7 +173,7 @@ def halfway(low: Floats | Ints, high: Floats | Ints) -> Floats:
     return middle
 
 
-def _beside_ties(levels: Levels) -> tuple[Floats, Floats]:
+def _knots_around_ties(levels: Levels) -> tuple[Floats, Floats]:
     """The levels' scores and ranks, with one more on each side of every heavy tie.
 
     Compaction makes no level wider than two cells, so a wider one is tied at its own score, and

@@ -6,7 +6,7 @@ from fdstream._base.arrays import Floats
 from fdstream.sketch.levels import Levels
 
 
-def matched(cohort: Levels, confirmed: Levels) -> Floats:
+def confirmed_weight(cohort: Levels, confirmed: Levels) -> Floats:
     """How much of each cohort level's negative weight the confirmed positives account for.
 
     Each goes to the level with its score, or is shared between the two around it. What does not
@@ -16,7 +16,7 @@ def matched(cohort: Levels, confirmed: Levels) -> Floats:
     above = np.searchsorted(cohort.score, confirmed.score).clip(max=size - 1)
     below = (np.searchsorted(cohort.score, confirmed.score, side="right") - 1).clip(min=0)
     room = cohort.negative
-    # Sharing by lightness keeps a heavy tie from drawing in its neighbours' positives.
+    # The lighter level gets the larger share, or a heavy tie would take its neighbours' positives.
     upward = cohort.weight[below] / (cohort.weight[below] + cohort.weight[above])
     wanted = np.bincount(above, confirmed.positive * upward, size) + np.bincount(
         below, confirmed.positive * (1 - upward), size
@@ -30,11 +30,11 @@ def matched(cohort: Levels, confirmed: Levels) -> Floats:
 
 
 def _spill(excess: Floats, free: Floats) -> Floats:
-    """Pour `excess` forward into `free` room; what runs off the end fills back from there."""
+    """Carry `excess` forward into `free` room, and what is left at the end backward from there."""
     balance = np.cumsum(excess - free)
     carried = balance - np.minimum.accumulate(balance).clip(max=0)
     filled = (excess - np.diff(carried, prepend=0)).clip(0, free)
     left = free - filled
     after = np.cumsum(left[::-1])[::-1] - left
-    poured: Floats = filled + (carried[-1] - after).clip(0, left)
-    return poured
+    placed: Floats = filled + (carried[-1] - after).clip(0, left)
+    return placed

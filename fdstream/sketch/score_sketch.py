@@ -10,25 +10,27 @@ from numpy.typing import ArrayLike
 
 from fdstream._base import codec
 from fdstream._base.arrays import Floats
-from fdstream._base.blocks import blocks, in_parts
+from fdstream._base.blocks import blocks, map_in_threads
 from fdstream._base.errors import FormatError, InputError
 from fdstream.parse.array_inputs import Labels, as_scores, labelled_rows
+from fdstream.sketch.buffer import LevelBuffer
 from fdstream.sketch.levels import EMPTY, Levels, merged_levels
-from fdstream.sketch.pending import Pending
-from fdstream.sketch.relabelling import matched
+from fdstream.sketch.relabelling import confirmed_weight
 
 # Decay drops a level this light, before it reaches the slow and imprecise subnormal floats.
-_WEIGHTLESS = 1e-280
+_MIN_LEVEL_WEIGHT = 1e-280
 
-# Totals that simply add up when sketches merge.
+_FORMAT = codec.Format("sketch", "levels", "exact", "totals")
+# These add up when sketches merge, and are stored in this order.
 _TOTALS = ("rows", "positive_rows", "positive_square", "negative_square")
 
 
 class ScoreSketch:
-    """The negative and positive weight seen at each level of score.
+    """The negative and positive weight seen at each level of score, in bounded space.
 
     Every distinct score has its own level until there are more than 5,300. Beyond that,
-    neighbours are joined: totals stay exact, and ranks are within 0.001.
+    neighbours are joined: totals stay exact, and ranks are within 0.001. Sketches can be merged
+    in any order, so each worker can keep its own.
 
     >>> sketch = ScoreSketch()
     >>> sketch.add([0.9, 0.4, 0.4, 0.1], [1, 1, 0, 0])
@@ -41,7 +43,7 @@ class ScoreSketch:
     """
 
     def __init__(self) -> None:
-        self._pending: Pending = Pending(EMPTY)
+        self._buffer = LevelBuffer(EMPTY)
         self.rows = 0
         self.positive_rows = 0.0
         self.positive_square = 0.0
@@ -49,6 +51,7 @@ class ScoreSketch:
 
     @classmethod
     def of(cls, scores: ArrayLike, labels: ArrayLike, weights: ArrayLike | None = None) -> Self:
+        """A new sketch of these rows, which are as for `add`."""
         sketch = cls()
         sketch.add(scores, labels, weights)
         return sketch
@@ -61,14 +64,15 @@ class ScoreSketch:
 
     @property
     def levels(self) -> Levels:
-        """In ascending order of score. Do not write to their arrays."""
-        if not (pending := self._pending).is_settled:
-            pending = self._pending = Pending(pending.levels())
-        return pending.levels()
+        """Arrays by ascending `score`: `negative`, `positive`, `weight`, `rank`. Read only."""
+        # The buffer is replaced, not changed, so that several threads may read at once.
+        if (buffer := self._buffer).batches:
+            buffer = self._buffer = buffer.flushed()
+        return buffer.levels
 
     @levels.setter
     def levels(self, levels: Levels) -> None:
-        self._pending = Pending(levels)
+        self._buffer = LevelBuffer(levels)
 
     @property
     def exact(self) -> bool:
@@ -81,11 +85,12 @@ class ScoreSketch:
 
     @property
     def weight(self) -> float:
+        """The total weight of both classes."""
         return float(self.levels.weight.sum())
 
     @property
     def positive_weight(self) -> float:
-        """The paper's N = Σ n."""
+        """The total weight of the positives: the paper's N = Σ n."""
         return float(self.levels.positive.sum())
 
     @property
@@ -94,7 +99,7 @@ class ScoreSketch:
 
     @property
     def total_energy(self) -> float:
-        """The paper's E = Σ n·x. Ranks are relative, so merge sketches rather than add their E."""
+        """The positives' weighted sum of ranks: the paper's E. It does not add across sketches."""
         return float(self.levels.positive @ self.levels.rank)
 
     @property
@@ -108,35 +113,40 @@ class ScoreSketch:
         return math.sqrt((self.positive_square + self.negative_square) / (self.rows or 1))
 
     def add(self, scores: ArrayLike, labels: ArrayLike, weights: ArrayLike | None = None) -> None:
-        """Add rows. One with a blank label or a weight of 0 is skipped."""
+        """Add rows. One with a blank label or a weight of 0 is skipped.
+
+        Scores must be finite, and weights from 0 to 1e30. Labels are 0/1, -1/+1, true/false,
+        yes/no, or a share such as 0.5. Anything else raises `InputError`.
+        """
         scores, labels, weights = labelled_rows(scores, labels, weights)
-        self._pending = self._pending.plus(scores, labels, weights)
+        self._buffer = self._buffer.plus(scores, labels, weights)
         positives = float(np.count_nonzero(labels) if labels.dtype == bool else labels.sum())
         self.rows += len(scores)
         self.positive_rows += positives
         squares = [(len(scores) - positives, positives)]
         if weights is not None:
-            squares = in_parts(partial(_squares, labels, weights), len(scores))
+            squares = map_in_threads(partial(_squares, labels, weights), len(scores))
         for negative, positive in squares:
             self.negative_square += negative
             self.positive_square += positive
 
     def merge(self, other: "ScoreSketch") -> None:
         """Add the rows of `other`, which is left as it is."""
-        self._absorb([other])
+        self._merge_all([other])
 
     @classmethod
     def merged(cls, sketches: Iterable["ScoreSketch"]) -> Self:
         """A new sketch of all their rows; quicker and more accurate than merging one by one."""
         result = cls()
-        result._absorb(sketches)
+        result._merge_all(sketches)
         return result
 
     def copy(self) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        twin.levels = self.levels
-        return twin
+        """An independent sketch of the same rows. It is cheap, as arrays are shared."""
+        duplicate = object.__new__(type(self))
+        vars(duplicate).update(vars(self))
+        duplicate.levels = self.levels
+        return duplicate
 
     def rank(self, scores: ArrayLike) -> Any:
         """The mid-rank in [0, 1] of each score, or of one; 0 is the highest.
@@ -149,13 +159,13 @@ class ScoreSketch:
         return ranks if np.ndim(scores) else float(ranks[0])
 
     def scale(self, positive: float = 1.0, negative: float = 1.0) -> None:
-        """Multiply each class's weights, to let old rows fade or to undo downsampling."""
+        """Multiply each class's weights, to decay old rows or to undo downsampling."""
         if not (0 <= positive < np.inf and 0 <= negative < np.inf):
             raise InputError(f"factors must be finite and at least 0; got {positive}, {negative}")
         old = self.levels
         new = Levels(old.score, old.negative * negative, old.positive * positive, old.exact)
-        if len(new) and new.weight.min() < _WEIGHTLESS:
-            kept = new.weight >= _WEIGHTLESS
+        if len(new) and new.weight.min() < _MIN_LEVEL_WEIGHT:
+            kept = new.weight >= _MIN_LEVEL_WEIGHT
             new = Levels(new.score[kept], new.negative[kept], new.positive[kept], new.exact)
         self.levels = new
         self.positive_square *= positive * positive
@@ -170,7 +180,7 @@ class ScoreSketch:
         levels = self.levels
         if not len(levels) or not len(confirmed.levels):
             return
-        moved = matched(levels, confirmed.levels)
+        moved = confirmed_weight(levels, confirmed.levels)
         exact = self.exact and confirmed.exact
         self.levels = Levels(levels.score, levels.negative - moved, levels.positive + moved, exact)
         self.positive_rows = min(self.positive_rows + confirmed.positive_rows, self.rows)
@@ -181,8 +191,7 @@ class ScoreSketch:
     def to_bytes(self) -> bytes:
         """At most 128,000 bytes, which every later release can read."""
         levels = self.levels
-        return codec.pack(
-            "sketch",
+        return _FORMAT.pack(
             levels=np.array([levels.score, levels.negative, levels.positive]),
             exact=self.exact,
             totals=[getattr(self, name) for name in _TOTALS],
@@ -190,17 +199,19 @@ class ScoreSketch:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        fields = codec.unpack("sketch", data)
+        """The inverse of `to_bytes`. Any other bytes raise `FormatError`."""
+        fields = _FORMAT.unpack(data)
         sketch = cls()
         try:
             score, negative, positive = fields["levels"]
             sketch.levels = Levels(score, negative, positive, fields["exact"])
-            vars(sketch).update(zip(_TOTALS, fields["totals"], strict=True))
-        except (KeyError, TypeError, ValueError) as error:
+            for name, total in zip(_TOTALS, fields["totals"], strict=True):
+                setattr(sketch, name, total)
+        except (TypeError, ValueError) as error:
             raise FormatError(f"this sketch is damaged: {error}") from error
         return sketch
 
-    def _absorb(self, others: Iterable["ScoreSketch"]) -> None:
+    def _merge_all(self, others: Iterable["ScoreSketch"]) -> None:
         def parts() -> Iterator[Levels]:
             yield self.levels
             for other in others:
@@ -224,5 +235,5 @@ def _squares(labels: Labels, weights: Floats, part: slice) -> tuple[float, float
 
 
 def effective_size(weight: float, square: float) -> float:
-    """(Σw)² / Σw², or 0 without weight. Weights so faded that their squares vanish count as 1."""
+    """(Σw)² / Σw², or 0 without weight. Weights so small that their squares vanish count as 1."""
     return weight / square * weight if square > 0 else float(weight > 0)

@@ -8,24 +8,24 @@ from fdstream.sketch.levels import (
     CAPACITY,
     GRID,
     Levels,
-    bounded,
-    groups,
-    halfway,
+    compacted,
+    midpoints,
     run_starts,
-    tied,
+    spans,
+    ties_merged,
 )
 
-# Below this, the fewer calls of the general way outweigh its slower sort.
+# Below this, the general path is quicker: its sort is slower, but it makes fewer calls.
 _FEW_ROWS = 2000
 
 
 def sorted_levels(scores: Floats, labels: Labels, weights: Floats | None) -> Levels:
     """At most `CAPACITY` levels for one or more valid rows."""
     if weights is None and len(scores) > _FEW_ROWS:
-        is_positive = whole_positives(labels)
+        is_positive = binary_labels(labels)
         if is_positive is not None:
-            return _plain_levels(np.sort(scores), np.sort(scores.compress(is_positive)))
-    return bounded(exact_levels(scores, labels, weights))
+            return _unweighted_levels(np.sort(scores), np.sort(scores.compress(is_positive)))
+    return compacted(exact_levels(scores, labels, weights))
 
 
 def exact_levels(scores: Floats, labels: Labels, weights: Floats | None) -> Levels:
@@ -37,16 +37,16 @@ def exact_levels(scores: Floats, labels: Labels, weights: Floats | None) -> Leve
         weights = weights.take(order)
         positive *= weights
         negative *= weights
-    return tied(scores.take(order), negative, positive)
+    return ties_merged(scores.take(order), negative, positive)
 
 
-def whole_positives(labels: Labels) -> Flags | None:
+def binary_labels(labels: Labels) -> Flags | None:
     """Which rows are positive, or None if some label is a fraction."""
     is_positive: Flags = labels.astype(bool, copy=False)
     return is_positive if labels.dtype.kind != "f" or (labels == is_positive).all() else None
 
 
-def _plain_levels(scores: Floats, positives: Floats) -> Levels:
+def _unweighted_levels(scores: Floats, positives: Floats) -> Levels:
     """The same levels for whole labels of weight 1, from all the scores and the positives', sorted.
 
     Two sorts of values take half as long as one that also carries the labels along.
@@ -61,7 +61,7 @@ def _plain_levels(scores: Floats, positives: Floats) -> Levels:
         crossed = scores[lines.astype(np.int64)]
         first, after = scores.searchsorted(crossed), scores.searchsorted(crossed, "right")
         cuts = np.where(first + after >= 2 * lines, first, after)
-    starts, ends = groups(cuts, rows)
+    starts, ends = spans(cuts, rows)
     positive = np.diff(positives.searchsorted(scores[starts]), append=len(positives)).astype(float)
-    medians = scores[halfway(starts, ends).astype(np.int64)]
+    medians = scores[midpoints(starts, ends).astype(np.int64)]
     return Levels(medians, (ends - starts) - positive, positive, exact)

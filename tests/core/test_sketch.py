@@ -175,7 +175,14 @@ def test_the_golden_sketch_of_format_1_still_opens():
 
 
 @pytest.mark.parametrize(
-    "data", [b"", b"score,label", sketch_of([1], [1]).to_bytes()[:-1], codec.pack("sketch", x=1)]
+    "data",
+    [
+        b"",
+        b"score,label",
+        sketch_of([1], [1]).to_bytes()[:-1],
+        codec.Format("sketch", "x").pack(x=1),
+        codec.Format("sketch", "levels", "exact", "totals").pack(levels=1, exact=True, totals=[]),
+    ],
 )
 def test_damaged_bytes_are_refused(data):
     with pytest.raises(FormatError):
