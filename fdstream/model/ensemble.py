@@ -14,8 +14,8 @@ from fdstream.curve import Curve
 class Ensemble:
     """log-odds = intercept + Σ weight·curve(score), over the members.
 
-    Each curve gives its member's evidence: the log-odds that it implies, less those of the
-    prevalence. The paper's sum has weights of 1, and the geometric mean of odds 1/members.
+    Each curve gives its member's evidence: the log-odds that it implies, minus those of the
+    prevalence. The weights are 1 in the paper's sum, and 1/members in the geometric mean of odds.
     """
 
     method: str
@@ -47,15 +47,15 @@ class Ensemble:
         return evidence
 
     def combine(self, evidence: Floats) -> Floats:
-        return self.intercept + _weighted_sum(completed(evidence, self.weights), self.weights)
+        return self.intercept + _weighted_sum(imputed(evidence, self.weights), self.weights)
 
 
-def completed(evidence: Floats, weights: Floats) -> Floats:
-    """Evidence with no gaps, whose weighted sum is what the members that are present say.
+def imputed(evidence: Floats, weights: Floats) -> Floats:
+    """Evidence with missing members filled in, so that the usual weighted sum applies.
 
-    That is their weighted mean, times a strength. A member alone is calibrated as it is, so its
-    strength is 1; all together have the sum of the weights. In between, the strength grows with
-    the weight that is present besides the strongest member's.
+    That sum is the weighted mean of the members that are present, times a strength. A member
+    alone is already calibrated, so its strength is 1; all together have the sum of the weights. In
+    between, the strength grows with the weight that is present besides the strongest member's.
     """
     missing = np.isnan(evidence)
     gaps = missing.any(axis=0)
@@ -65,8 +65,7 @@ def completed(evidence: Floats, weights: Floats) -> Floats:
     weight, strongest = _weighted_sum(~missing * 1.0, weights), (~missing.T * weights).max(axis=1)
     mean = _weighted_sum(known, weights) / np.where(weight > 0, weight, 1.0)
     full = weights.sum()
-    company = np.minimum((weight - strongest) / (full - weights.max()), 1.0)
-    strength = 1 + (full - 1) * company
+    strength = 1 + (full - 1) * np.minimum((weight - strongest) / (full - weights.max()), 1.0)
     evidence = evidence.copy()
     evidence[:, gaps] = np.where(missing, mean, known) * (strength / full)
     return evidence

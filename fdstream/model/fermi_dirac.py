@@ -1,13 +1,14 @@
 """The Fermi-Dirac model of Kim et al. (PNAS 118(34), 2021): logistic regression on ranks."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fdstream._base import codec
 from fdstream._base.arrays import Floats
 from fdstream._base.errors import FormatError, InputError
 from fdstream.curve import to_probability
@@ -15,20 +16,27 @@ from fdstream.model.logistic import fit_logistic
 from fdstream.sketch import ScoreSketch, effective_size
 from fdstream.sketch.levels import Levels
 
-# Where no finite fit exists, this share of each label is taken to be in doubt. It is a share and
-# not a count, so that the fit depends on neither the unit of weight nor how rows are grouped.
-_DOUBT = 1e-6
+# Where no finite fit exists, labels are smoothed by this share toward the prevalence. It is not
+# a count, so that the fit depends on neither the unit of weight nor how rows are grouped.
+_SMOOTHING = 1e-6
 # Below this |β| the curve is flat to rounding, and ratios over β are noise.
 _FLAT = 1e-9
 # A curve as steep as this is a step, from which Newton's method can see no slope to follow.
 _STEEP = 100
 
+_FIELDS = codec.Record("alpha", "beta", "auc", "prevalence", "positives", "negatives")
+
 
 @dataclass(frozen=True)
 class FermiDirac:
-    """p(x) = 1 / (1 + exp(α + βx)) at the mid-rank x, where 0 is the highest score.
+    """The paper's curve: p(x) = 1 / (1 + exp(α + βx)) at the mid-rank x, 0 being the top score.
+
+    >>> round(FermiDirac.from_auc(0.9, prevalence=0.5).beta, 2)
+    7.56
 
     Attributes:
+        alpha: the log-odds against a positive at rank 0.
+        beta: how steeply the log-odds fall with rank; negative if lower scores mean positive.
         auc: the area under the ROC curve, ties counting half; None with only one class.
         prevalence: the positive share of the weight.
         positives, negatives: each class's effective number of rows; 0 if unknown.
@@ -43,7 +51,11 @@ class FermiDirac:
 
     @classmethod
     def fit(cls, sketch: ScoreSketch, start: "FermiDirac | None" = None) -> Self:
-        """Solve Σ g·p = N and Σ g·p·x = E over the sketch's levels. `start` only saves time."""
+        """The maximum-likelihood fit to a sketch, which must not be empty.
+
+        It solves Σ g·p = N and Σ g·p·x = E over the levels. Separated classes give a steep but
+        finite curve, and one class a flat one. `start`, an earlier fit, only saves time.
+        """
         levels = sketch.levels
         if not len(levels):
             raise InputError("there is nothing to fit: no row has a label and a weight above 0")
@@ -54,7 +66,7 @@ class FermiDirac:
             alpha, beta = _solve(levels, positive, negative, start)
         else:
             auc, beta = None, 0.0
-            alpha = _logit(_DOUBT) if positive else -_logit(_DOUBT)
+            alpha = _logit(_SMOOTHING) if positive else -_logit(_SMOOTHING)
         return cls(
             alpha,
             beta,
@@ -72,7 +84,9 @@ class FermiDirac:
         if not 0 < prevalence < 1:
             raise InputError(f"prevalence must be above 0 and below 1; got {prevalence!r}")
         beta = math.copysign(_steepness(max(auc, 1 - auc), prevalence), auc - 0.5)
-        positives, negatives = (share * _checked(rows) for share in (prevalence, 1 - prevalence))
+        positives, negatives = (
+            share * _checked_rows(rows) for share in (prevalence, 1 - prevalence)
+        )
         return cls(_alpha(beta, prevalence), beta, auc, prevalence, positives, negatives)
 
     @property
@@ -95,9 +109,11 @@ class FermiDirac:
         return -(self.alpha + _logit(self.prevalence)) / self.beta
 
     def log_odds(self, ranks: ArrayLike) -> Any:
+        """−α − βx at each rank x; a float for one rank."""
         return -self.alpha - self.beta * np.asarray(ranks, dtype=np.float64)
 
     def probability(self, ranks: ArrayLike) -> Any:
+        """p(x) at each rank x; a float for one rank."""
         return to_probability(self.log_odds(ranks))
 
     def auc_variance(self, rows: float | None = None) -> float | None:
@@ -109,12 +125,12 @@ class FermiDirac:
             return None
         positives, negatives = self.positives, self.negatives
         if rows is not None:
-            positives = _checked(rows) * self.prevalence
+            positives = _checked_rows(rows) * self.prevalence
             negatives = rows - positives
         if not (positives and negatives):
             raise InputError("the AUC's variance needs a sample size; give rows")
         positive, negative = _class_shares(self.alpha, self.beta)
-        positives_above, negatives_below = _before(positive), 1 - _before(negative)
+        positives_above, negatives_below = _share_above(positive), 1 - _share_above(negative)
         auc = negative @ positives_above
         # These are Pxxy − A² and Pxyy − A², in a form that cannot cancel.
         two_positives = negative @ (positives_above - auc) ** 2
@@ -129,7 +145,10 @@ class FermiDirac:
     def auc_interval(
         self, level: float = 0.95, rows: float | None = None
     ) -> tuple[float, float] | None:
-        """The paper's interval, cut to [0, 1]. It is too narrow when one class is rare."""
+        """The paper's confidence interval, from `auc_variance(rows)` and cut to [0, 1].
+
+        It is None with only one class, and too narrow when one class is rare.
+        """
         if not 0 < level < 1:
             raise InputError(f"level must be above 0 and below 1, such as 0.95; got {level!r}")
         variance = self.auc_variance(rows)
@@ -139,12 +158,14 @@ class FermiDirac:
         return max(self.auc - margin, 0.0), min(self.auc + margin, 1.0)
 
     def to_dict(self) -> dict[str, float | None]:
-        return asdict(self)
+        """The attributes, as a model's file holds them."""
+        return _FIELDS.of(self)
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
+        """The inverse of `to_dict`. Anything else raises `FormatError`."""
         try:
-            numbers = {name: float(value) for name, value in fields.items() if name != "auc"}
+            numbers = {_FIELDS.attributes[k]: float(v) for k, v in fields.items() if k != "auc"}
             return cls(auc=None if fields["auc"] is None else float(fields["auc"]), **numbers)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise FormatError(f"these are not the fields of a Fermi-Dirac fit: {error}") from error
@@ -154,7 +175,7 @@ def _logit(share: float) -> float:
     return math.log(share) - math.log1p(-share)
 
 
-def _checked(rows: float | None) -> float:
+def _checked_rows(rows: float | None) -> float:
     if rows is not None and not 0 < rows < math.inf:
         raise InputError(f"rows must be above 0; got {rows!r}")
     return rows or 0.0
@@ -171,9 +192,9 @@ def _solve(
     negatives, positives = levels.negative / total, levels.positive / total
     if _separated(levels):
         # Moving each level toward the prevalence keeps N, and gives a finite slope.
-        doubtful = levels.weight * (_DOUBT / total)
-        negatives = negatives * (1 - _DOUBT) + doubtful * (negative / total)
-        positives = positives * (1 - _DOUBT) + doubtful * (positive / total)
+        smoothed = levels.weight * (_SMOOTHING / total)
+        negatives = negatives * (1 - _SMOOTHING) + smoothed * (negative / total)
+        positives = positives * (1 - _SMOOTHING) + smoothed * (positive / total)
     design = np.ones((2, len(levels)))
     design[1] = levels.rank - 0.5
     guess = np.array([flat, 0.0])
@@ -210,7 +231,7 @@ def _steepness(auc: float, prevalence: float) -> float:
     def surplus(log_beta: float) -> float:
         beta = math.exp(log_beta)
         positive, negative = _class_shares(_alpha(beta, prevalence), beta)
-        return float(positive @ _before(negative) - missed)
+        return float(positive @ _share_above(negative) - missed)
 
     # A step of width 1/β misorders at most π²/6 / (β²ρ(1−ρ)) of the pairs.
     steepest = 4 / math.sqrt(missed) / min(prevalence, 1 - prevalence)
@@ -230,6 +251,6 @@ def _class_shares(alpha: float, beta: float) -> tuple[Floats, Floats]:
     return positive / positive.sum(), negative / negative.sum()
 
 
-def _before(shares: Floats) -> Floats:
+def _share_above(shares: Floats) -> Floats:
     """The share that outranks the middle of each slice."""
     return np.cumsum(shares) - shares / 2

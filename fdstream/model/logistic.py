@@ -10,7 +10,7 @@ _LAST_STEP = 1e-6
 # A step that moves no log-odds further than this always lowers the loss, so needs no check.
 _SAFE_STEP = 1.0
 # Beyond these log-odds a row is certain, and exp would only overflow or underflow.
-_REACH = 300.0
+_MAX_LOG_ODDS = 300.0
 
 
 def fit_logistic(
@@ -27,25 +27,25 @@ def fit_logistic(
         log_odds = coefficients @ design
         margin = np.abs(log_odds)
         wrong = np.where(log_odds > 0, negative, positive)
-        misfit = weight @ np.log1p(np.exp(-np.minimum(margin, _REACH))) + wrong @ margin
-        return float(misfit + (ridge * coefficients) @ coefficients / 2)
+        log_loss = weight @ np.log1p(np.exp(-np.minimum(margin, _MAX_LOG_ODDS))) + wrong @ margin
+        return float(log_loss + (ridge * coefficients) @ coefficients / 2)
 
     coefficients = start
     for _ in range(_MAX_STEPS):
-        odds = np.exp((coefficients @ design).clip(-_REACH, _REACH))
+        odds = np.exp((coefficients @ design).clip(-_MAX_LOG_ODDS, _MAX_LOG_ODDS))
         against = 1 / (1 + odds)
         chance = odds * against
         gradient = design @ (negative * chance - positive * against) + ridge * coefficients
         hessian = (design * (weight * chance * against)) @ design.T
         hessian.flat[:: len(start) + 1] += ridge
         step = _solve(hessian, gradient)
-        reach = np.abs(step @ design).max()
-        if reach > _SAFE_STEP:
+        change = np.abs(step @ design).max()
+        if change > _SAFE_STEP:
             before = loss(coefficients)
-            while reach > _SAFE_STEP and not loss(coefficients - step) < before:
-                step, reach = step / 2, reach / 2
+            while change > _SAFE_STEP and not loss(coefficients - step) < before:
+                step, change = step / 2, change / 2
         coefficients = coefficients - step
-        if reach < _LAST_STEP:
+        if change < _LAST_STEP:
             break
     return coefficients
 

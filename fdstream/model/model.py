@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fdstream import storage
-from fdstream._base import codec
 from fdstream._base.arrays import Floats
 from fdstream._base.errors import FormatError, InputError
 from fdstream.curve import Curve, to_probability
-from fdstream.model import stored_fields
+from fdstream.model import model_format
 from fdstream.model.ensemble import Ensemble
 from fdstream.model.fermi_dirac import FermiDirac
 from fdstream.model.segment_lines import Lines
@@ -27,7 +26,9 @@ _NUMBER = (float, int, np.floating, np.integer)
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """What `fit`, a `Calibrator` and `load` give. It never changes, so threads can share it.
+    """A map from scores to probabilities, as `fit`, a `Calibrator` and `load` give it.
+
+    It never changes, so threads can share it. Loading and predicting need only numpy.
 
     >>> from fdstream import fit
     >>> model = fit([0.2, 0.2, 0.2, 0.2, 0.8, 0.8], [0, 0, 0, 1, 0, 1], energy="rank")
@@ -38,15 +39,17 @@ class Model:
     curve: Curve | Ensemble = field(repr=False)
     """From a score, or from an ensemble's scores, to the log-odds that all segments share."""
     fermi_dirac: FermiDirac
-    """The paper's fit. For an ensemble it describes the pooled log-odds."""
+    """The paper's fit. For an ensemble it describes the combined log-odds."""
     score_threshold: float
-    """The score at `fermi_dirac.rank_threshold`. For an ensemble, the pooled log-odds there."""
+    """The score at `fermi_dirac.rank_threshold`. For an ensemble, the log-odds there."""
     rows: int
     """How many labelled rows it has learned from."""
     segments: Lines | None = field(default=None, repr=False)
+    """Each segment's adjustment of the shared log-odds, if it was fitted with segments."""
     time: int | None = None
     """In a stream, the end of the last window that it learned, in microseconds since the epoch."""
     key: str | None = None
+    """The key that it serves, in a stream with keys."""
     members: tuple[str, ...] = ()
     """The names of the score columns, if they are known."""
 
@@ -85,30 +88,36 @@ class Model:
         return lines(shared, as_segments(segments, len(shared)))
 
     def fidel_sum(self, scores: ArrayLike) -> Any:
-        """The paper's ensemble score Σ β·(x* − x), over the members that a row has."""
-        pool = self.curve
-        if not isinstance(pool, Ensemble) or pool.method == "learned":
+        """The paper's ensemble score Σ β·(x* − x), over the members that a row has.
+
+        Only for `ensemble="fidel"` or `"odds"`. The scores are as for `predict`.
+        """
+        if not isinstance(self.curve, Ensemble) or self.curve.method == "learned":
             raise InputError('fidel_sum needs an ensemble fitted with ensemble="fidel" or "odds"')
-        return self._per_row(Ensemble("fidel", pool.curves, np.ones(len(pool.curves)), 0.0), scores)
+        curves = self.curve.curves
+        return self._per_row(Ensemble("fidel", curves, np.ones(len(curves)), 0.0), scores)
 
     def to_json(self) -> str:
-        return stored_fields.to_json(stored_fields.fields_of(self))
+        """The text of the model's file, which every later release can read."""
+        return model_format.to_json(model_format.fields_of(self))
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
-        return cls(**stored_fields.arguments_of(stored_fields.from_json(text)))
+        """The inverse of `to_json`. Any other text raises `FormatError`."""
+        return cls(**model_format.from_json(text))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as JSON. A reader sees the old file or the new one, never a part."""
+        """Write the model as JSON, atomically: a reader sees the old file or the new one."""
         storage.write_atomically(os.fspath(path), self.to_json().encode())
 
     def to_bytes(self) -> bytes:
         """The same content as `to_json`, smaller and quicker, for use inside a pipeline."""
-        return codec.pack("model", **stored_fields.fields_of(self))
+        return model_format.BINARY.pack(**model_format.fields_of(self))
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        return cls(**stored_fields.arguments_of(codec.unpack("model", data)))
+        """The inverse of `to_bytes`. Any other bytes raise `FormatError`."""
+        return cls(**model_format.from_bytes(data))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.from_bytes, (self.to_bytes(),)
@@ -119,23 +128,26 @@ class Model:
     def __hash__(self) -> int:
         return hash((self.key, self.time, self.rows))
 
-    def _per_row(self, pool: Ensemble, scores: ArrayLike) -> Any:
-        table = member_scores(scores, self.members)
-        if table.ndim not in (1, 2) or table.shape[-1] != len(pool.curves):
+    def _per_row(self, ensemble: Ensemble, scores: ArrayLike) -> Any:
+        table, width = member_scores(scores, self.members), len(ensemble.curves)
+        if table.ndim not in (1, 2) or table.shape[-1] != width:
             raise InputError(
-                f"this ensemble takes {len(pool.curves)} scores a row; got the shape {table.shape}"
+                f"this ensemble takes {width} scores a row; got the shape {table.shape}"
             )
-        if table.ndim == 1 and (complete := pool.at(table.tolist())) is not None:
+        if table.ndim == 1 and (complete := ensemble.at(table.tolist())) is not None:
             return complete
         rows = np.atleast_2d(table)
-        log_odds = pool(rows)
+        log_odds = ensemble(rows)
         if not np.isfinite(rows).all():
             log_odds[np.isinf(rows).any(axis=1) | np.isnan(rows).all(axis=1)] = np.nan
         return log_odds if table.ndim == 2 else log_odds.item()
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Read a model that `Model.save` wrote. Any other content raises `FormatError`."""
+    """Read a model that `Model.save` wrote, in this release or an earlier one.
+
+    A file that is truncated, malformed, foreign or of a newer format raises `FormatError`.
+    """
     try:
         return Model.from_json(storage.read(os.fspath(path)))
     except FormatError as error:

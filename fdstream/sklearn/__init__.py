@@ -1,4 +1,4 @@
-"""scikit-learn estimators on the core. They need `pip install "fdstream[sklearn]"`."""
+"""scikit-learn estimators. They need `pip install "fdstream[sklearn]"`."""
 
 from importlib.util import find_spec
 

@@ -36,6 +36,7 @@ class _BinaryClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mi
         return self._log_odds(checked(self, X, reset=False))
 
     def predict_proba(self, X: ArrayLike) -> Floats:
+        """The probability of each of `classes_`, as (rows, 2)."""
         log_odds = self.decision_function(X)
         return np.column_stack([to_probability(-log_odds), to_probability(log_odds)])
 
@@ -53,7 +54,10 @@ class _BinaryClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mi
 class FermiDiracClassifier(_BinaryClassifier):
     """The paper's model: unpenalised logistic regression on each feature's mid-rank.
 
+    Features must be finite. A row of `sample_weight` 2 counts as two rows.
+
     Attributes:
+        classes_: the negative class, then the positive one.
         coef_, intercept_: as in `LogisticRegression`. With one feature they are −β and −α.
         fermi_diracs_: the `FermiDirac` fit of each feature on its own.
 
@@ -63,7 +67,7 @@ class FermiDiracClassifier(_BinaryClassifier):
     """
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Start afresh."""
+        """Fit on these rows alone. `y` must hold both classes."""
         return self._learn(X, y, None, sample_weight, first=True)
 
     def partial_fit(
@@ -111,16 +115,13 @@ class FermiDiracClassifier(_BinaryClassifier):
             weight = np.ones(len(labels)) if weights is None else weights
             positive = weight * labels
             if not first:
-                features, weight, positive = self._remembered_rows()
+                rows = self._summary.joint_rows(1.0)
+                assert rows is not None
+                features, (weight, positive, _) = rows.scores, rows.sums
             coefficients = self._joint_fit(features, weight, positive, coefficients)
         self.intercept_, self.coef_ = coefficients[:1], coefficients[None, 1:]
         self.classes_ = known
         return self
-
-    def _remembered_rows(self) -> tuple[Floats, Floats, Floats]:
-        rows = self._summary.joint_rows(1.0)
-        assert rows is not None
-        return rows.scores, rows.sums[0], rows.sums[1]
 
     def _joint_fit(
         self, features: Floats, weight: Floats, positive: Floats, start: Floats
@@ -138,7 +139,7 @@ class FermiDiracClassifier(_BinaryClassifier):
 
 
 class FiDELClassifier(_BinaryClassifier):
-    """Calibrates each column of scores and pools them, as `fdstream.fit` does.
+    """Calibrates each column of scores and combines them, as `fdstream.fit` does.
 
     NaN is a missing member. One column gives that score's calibrated probability. For weighted
     rows use `fdstream.fit`: scikit-learn reads weights as counts, and this model does not.
@@ -149,6 +150,7 @@ class FiDELClassifier(_BinaryClassifier):
         energy: "learned", or "rank" for the paper's curve.
 
     Attributes:
+        classes_: the negative class, then the positive one.
         model_: the fitted `fdstream.Model`, which can be saved and served without scikit-learn.
     """
 
@@ -157,6 +159,7 @@ class FiDELClassifier(_BinaryClassifier):
         self.energy = energy
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Fit on a column of scores for each member, from rows that it was not trained on."""
         scores, y = checked(self, X, y, reset=True)
         classes = two_classes(y)
         labels = labels_of(np.asarray(y), classes)

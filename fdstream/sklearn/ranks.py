@@ -26,7 +26,7 @@ class RankTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  #
     """
 
     def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Start afresh. `y` is ignored."""
+        """Fit on these rows alone. `y` is ignored."""
         return self._learn(X, sample_weight, first=True)
 
     def partial_fit(
@@ -36,6 +36,7 @@ class RankTransformer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  #
         return self._learn(X, sample_weight, first=not hasattr(self, "sketches_"))
 
     def transform(self, X: ArrayLike) -> Floats:
+        """Each value's rank in [0, 1]; interpolated for a value that was not seen."""
         check_is_fitted(self, "sketches_")
         return ranks_of(checked(self, X, reset=False), self.sketches_)
 

@@ -1,4 +1,4 @@
-"""The learner of an ensemble: each member is calibrated alone, and then they are pooled."""
+"""The learner of an ensemble: each member is calibrated alone, and then they are combined."""
 
 import math
 from collections.abc import Sequence
@@ -19,12 +19,24 @@ from fdstream.model.ensemble import Ensemble
 from fdstream.model.fermi_dirac import FermiDirac
 from fdstream.sketch import ScoreSketch
 
+_FORMAT = codec.Format(
+    "ensemble",
+    "method",
+    "half_life",
+    "window",
+    "rows",
+    "members",
+    "prevalence",
+    "weights",
+    "memory",
+)
+
 
 class EnsembleLearner:
     """Does for rows of several scores what `ScoreLearner` does for one score.
 
     Attributes:
-        memory: the levels of the pooled log-odds, for the ensemble's own AUC and threshold.
+        memory: a sketch of the ensemble's log-odds, for its own AUC and threshold.
     """
 
     def __init__(self, width: int, method: str, energy: str, half_life: float | None) -> None:
@@ -36,7 +48,7 @@ class EnsembleLearner:
         self._rows = [0] * width
         self._weights = MemberWeights.equal(width)
         self._window: int | None = None
-        self._pool: Ensemble | None = None
+        self._curve: Ensemble | None = None
         self.memory = ScoreSketch()
 
     @property
@@ -51,87 +63,86 @@ class EnsembleLearner:
         rows = labels.joint_rows(row_weight)
         assert rows is not None
         weight, positive, _ = rows.sums
-        # Members are weighed on rows that they have not yet learned, once they know enough.
-        unseen = self.curve() if max(self._rows) >= WARM_ROWS else None
-        self._teach_members(window, cohorts)
-        kept = self._fade(window, labels.rows)
-        pool = unseen or self.curve()
-        evidence = pool.evidence(rows.scores)
+        # Once the members are warm, their weights are fitted on out-of-sample evidence.
+        before = self.curve() if max(self._rows) >= WARM_ROWS else None
+        self._update_members(window, cohorts)
+        kept = self._advance(window, labels.rows)
+        ensemble = before or self.curve()
+        evidence = ensemble.evidence(rows.scores)
 
         if self._method == "learned":
-            taught = evidence, pool.intercept - self._weights.bias.weights[0], weight, positive
-            self._weights.fade(kept)
-            if unseen:
+            batch = evidence, ensemble.intercept - self._weights.bias.weights[0], weight, positive
+            self._weights.decay(kept)
+            if before:
                 delay = sum(max(window - at, 0) * one.rows for at, one in cohorts) / labels.rows
-                self._weights.judge(*taught, windows_in(labels.rows), delay)
-            self._weights.learn(*taught)
-            self._pool = None
+                self._weights.add_regrets(*batch, windows_in(labels.rows), delay)
+            self._weights.learn(*batch)
+            self._curve = None
 
-        log_odds = (unseen or self.curve()).combine(evidence)
+        log_odds = (before or self.curve()).combine(evidence)
         self.memory.scale(kept, kept)
         self.memory.merge(_sketch_of(log_odds, weight, positive, labels.sketch))
 
     def rewind(self, window: int) -> None:
-        """Take any later folds to have happened just before `window`."""
+        """Treat whatever was learned in or after `window` as learned just before it."""
         if self._window is not None and self._window >= window:
             for learner in (self._prevalence, *self._members):
                 learner.rewind(window)
-            self._weights.forget_leads()  # their variance grew with the seeming delay
-            self._window, self._pool = window - 1, None
+            self._weights.reset_regrets()  # the wrong times inflated their delay, and so variance
+            self._window, self._curve = window - 1, None
 
     def curve(self) -> Ensemble:
         """The map from scores to log-odds that serves from the next window on."""
-        self._pool = self._pool or self._pooled()
-        return self._pool
+        self._curve = self._curve or self._combined()
+        return self._curve
 
     def fermi_dirac(self) -> FermiDirac:
         """The paper's fit on `memory`."""
         return FermiDirac.fit(self.memory)
 
     def to_bytes(self) -> bytes:
-        return codec.pack(
-            "ensemble",
+        return _FORMAT.pack(
             method=self._method,
             half_life=self._half_life,
             window=self._window,
             rows=self._rows,
             members=[learner.to_bytes() for learner in self._members],
             prevalence=self._prevalence.to_bytes(),
-            weights=self._weights.to_dict(),
+            weights=self._weights.to_fields(),
             memory=self.memory.to_bytes(),
         )
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        fields = codec.unpack("ensemble", data)
+        fields = _FORMAT.unpack(data)
         learner = object.__new__(cls)
         learner._method, learner._half_life = fields["method"], fields["half_life"]
         learner._members = [ScoreLearner.from_bytes(member) for member in fields["members"]]
         learner._prevalence = ScoreLearner.from_bytes(fields["prevalence"])
-        learner._weights = MemberWeights.from_dict(fields["weights"])
-        learner._window, learner._rows, learner._pool = fields["window"], fields["rows"], None
+        learner._weights = MemberWeights.from_fields(fields["weights"])
+        learner._window, learner._rows, learner._curve = fields["window"], fields["rows"], None
         learner.memory = ScoreSketch.from_bytes(fields["memory"])
         return learner
 
-    def _teach_members(self, window: int, cohorts: Sequence[tuple[int, Summary]]) -> None:
+    def _update_members(self, window: int, cohorts: Sequence[tuple[int, Summary]]) -> None:
         self._prevalence.learn_window(
             window, [(scored, summary.sketch) for scored, summary in cohorts]
         )
-        for place, learner in enumerate(self._members):
-            sketches = [(scored, summary.members[place]) for scored, summary in cohorts]
+        for member, learner in enumerate(self._members):
+            sketches = [(scored, summary.members[member]) for scored, summary in cohorts]
             if sketches := [(scored, sketch) for scored, sketch in sketches if sketch.rows]:
                 learner.learn_window(window, sketches)
-                self._rows[place] += sum(sketch.rows for _, sketch in sketches)
-        self._pool = None
+                self._rows[member] += sum(sketch.rows for _, sketch in sketches)
+        self._curve = None
 
-    def _fade(self, window: int, rows: int) -> float:
+    def _advance(self, window: int, rows: int) -> float:
         """Move on to this window, and return the share of the past that still counts."""
         last, self._window = self._window, window
         if self._half_life is None or last is None:
             return math.exp2(-windows_in(rows) / HALF_LIFE)
         return math.exp2(-(window - last) / self._half_life)
 
-    def _pooled(self) -> Ensemble:
+    def _combined(self) -> Ensemble:
         base = self._prevalence.curve().at(0.0)
         # A member that joins late waits until it is warm, but a small batch uses what it has.
         enough = min(WARM_ROWS, max(self._rows) / 4)
@@ -146,7 +157,7 @@ class EnsembleLearner:
         return Ensemble(self._method, curves, np.full(self.width, weight), base)
 
     def _evidence(self, learner: ScoreLearner, base: float) -> Curve:
-        """The member's log-odds less the prevalence's. For the paper's curve that is β·(x* − x)."""
+        """The member's log-odds minus the prevalence's: β·(x* − x) for the paper's curve."""
         curve = learner.curve()
         if self._method != "learned":
             fit = learner.fermi_dirac()

@@ -1,12 +1,13 @@
 """A bounded, mergeable sample of whole rows, which shows how members vary together."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fdstream._base import codec
 from fdstream._base.arrays import Floats, Ints
 from fdstream.learn.segments.cells import Cells
 from fdstream.parse.events import Names
@@ -17,12 +18,14 @@ ROWS_PER_CLASS = 16_384
 
 Hashes = NDArray[np.uint64]
 
+_FIELDS = codec.Record("hashes", "scores", "segments", "weights", "cutoffs", claims="sizes")
+
 
 @dataclass(frozen=True)
 class Sample:
     """A priority sample of each class (Duffield, Lund and Thorup). Never changed in place.
 
-    A row's priority is its weight over a uniform number hashed from its scores and segment. The
+    A row's priority is its size over a uniform number hashed from its scores and segment. The
     highest priorities are kept, so neither row order nor the worker matters. Equal rows are one
     row of their total weight, and a fractional label puts a row in both classes. Arrays with an
     axis of 2 hold the negative class, then the positive.
@@ -32,8 +35,8 @@ class Sample:
     scores: Floats
     segments: Names
     weights: Floats
-    claims: Floats
-    """The weight that a row's priority rests on: of one copy, or of all those seen together."""
+    sizes: Floats
+    """The weight that sets a row's priority: of one copy, or of all copies; see `_combined`."""
     cutoffs: Floats
     """The highest priority that was dropped; 0 while the class is complete."""
 
@@ -56,13 +59,13 @@ class Sample:
             return_inverse=True,
         )
         cutoffs = np.max([sample.cutoffs for sample in samples], axis=0)
-        weights, single, claims = np.array(
+        weights, largest, sizes = np.array(
             [_combined(samples, row, label) for label in range(2)]
         ).swapaxes(0, 1)
-        priorities = claims / (((hashes >> 11) + 1) * 2.0**-53)
+        priorities = sizes / (((hashes >> 11) + 1) * 2.0**-53)
         if len(hashes) > ROWS_PER_CLASS:
-            runner_up = -ROWS_PER_CLASS - 1
-            cutoffs = np.maximum(cutoffs, np.partition(priorities, runner_up)[:, runner_up])
+            dropped = -ROWS_PER_CLASS - 1
+            cutoffs = np.maximum(cutoffs, np.partition(priorities, dropped)[:, dropped])
         chosen = priorities > cutoffs[:, None]
         kept = chosen.any(axis=0)
         return cls(
@@ -70,7 +73,7 @@ class Sample:
             np.concatenate([sample.scores for sample in samples])[first[kept]],
             Names.joined([sample.segments for sample in samples])[first[kept]].trimmed(),
             (weights * chosen)[:, kept],
-            (np.where(cutoffs[:, None] > 0, claims, single) * chosen)[:, kept],
+            (np.where(cutoffs[:, None] > 0, sizes, largest) * chosen)[:, kept],
             cutoffs,
         )
 
@@ -82,15 +85,13 @@ class Sample:
         both = Sample.merged([self._only(label=0), confirmed._only(label=1)])
         cohort, positive = both.weights
         weights = np.stack([np.maximum(cohort - positive, 0), positive])
-        return Sample(both.hashes, both.scores, both.segments, weights, both.claims, both.cutoffs)
+        return replace(both, weights=weights)
 
     def cells(self, negative: float, positive: float) -> Cells:
         """The rows, weighted to stand for classes of these total weights."""
-        chance = np.ones_like(self.claims)
+        chance = np.ones_like(self.sizes)
         cutoffs = self.cutoffs[:, None]
-        np.divide(
-            self.claims, cutoffs, out=chance, where=(self.claims > 0) & (self.claims < cutoffs)
-        )
+        np.divide(self.sizes, cutoffs, out=chance, where=(self.sizes > 0) & (self.sizes < cutoffs))
         weights = self.weights / chance
         for estimates, total in zip(weights, (negative, positive), strict=True):
             estimates *= total / (estimates.sum() or 1.0)
@@ -102,36 +103,36 @@ class Sample:
         trimmed = int(np.count_nonzero(self.cutoffs))
         return trimmed * negative * (positive / (negative + positive)) / ROWS_PER_CLASS
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> codec.Fields:
         names, codes = self.segments.names, self.segments.codes.astype("<u2")
-        return {**vars(self), "segments": [codes, names]}
+        return _FIELDS.of(self) | {"segments": [codes, names]}
 
     @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> Self:
+    def from_dict(cls, fields: codec.Fields) -> Self:
         codes, names = fields["segments"]
-        return cls(**{**fields, "segments": Names(codes.astype(np.int64), names)})
+        return cls(**_FIELDS.arguments(fields | {"segments": Names(codes.astype(np.int64), names)}))
 
     def _only(self, label: int) -> "Sample":
         mask = np.eye(2)[label]
-        weights, claims = (values * mask[:, None] for values in (self.weights, self.claims))
-        return Sample(self.hashes, self.scores, self.segments, weights, claims, self.cutoffs * mask)
+        weights, sizes = (values * mask[:, None] for values in (self.weights, self.sizes))
+        return replace(self, weights=weights, sizes=sizes, cutoffs=self.cutoffs * mask)
 
 
 def _combined(samples: Sequence[Sample], row: Ints, label: int) -> Floats:
-    """For each distinct row of one class: its weight, its largest claim so far, and its new claim.
+    """For each distinct row of one class: its weight, its largest size so far, and its new size.
 
-    Equal rows share a hash, so they have one chance between them. If their claims added up, that
-    chance would rise only for those that were lucky before, and frequent rows would be miscounted.
-    So only a total that is complete, and heavy enough to be sure of its place, becomes a claim.
+    Equal rows share a hash, so they are kept or dropped together. If their sizes added up, only
+    rows that survived earlier merges would grow, which would bias the weights of frequent rows.
+    So a total becomes the size only if it is complete, and large enough to be kept for certain.
     """
     cutoffs = np.array([sample.cutoffs[label] for sample in samples])
     weight = np.concatenate([sample.weights[label] for sample in samples])
     complete = np.repeat(cutoffs == 0, [len(sample.hashes) for sample in samples])
     total = np.bincount(row, weight * complete)
     largest = np.zeros(len(total))
-    np.maximum.at(largest, row, np.concatenate([sample.claims[label] for sample in samples]))
-    claim = np.maximum(largest, total * (total >= cutoffs.max()))
-    return np.array([np.bincount(row, weight), largest, claim])
+    np.maximum.at(largest, row, np.concatenate([sample.sizes[label] for sample in samples]))
+    size = np.maximum(largest, total * (total >= cutoffs.max()))
+    return np.array([np.bincount(row, weight), largest, size])
 
 
 def _row_hashes(scores: Floats, seeds: Hashes) -> Hashes:

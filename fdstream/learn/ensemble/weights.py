@@ -1,47 +1,50 @@
 """The members' weights in the learned ensemble."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from fdstream._base import codec
 from fdstream._base.arrays import Floats
 from fdstream.learn.stacking import Prior, Stack
-from fdstream.model.ensemble import completed
+from fdstream.model.ensemble import imputed
 
-# Before any label, members are equal and their weights add up to 1, which is right for copies of
-# one model. These are the standard deviations of that belief.
-SHARE_SPREAD = 0.3
-TOTAL_SPREAD = 0.3
+# The prior has equal weights that add up to 1, which is right for copies of one model. These are
+# its standard deviations: of the differences between the weights, and of their total.
+_MEMBER_SD, _TOTAL_SD = 0.3, 0.3
 # No weight is negative, so the probability is monotone in every score. None is 0, so that a row
 # with only the weakest members still has a mean.
-LIGHTEST = 1e-4
-# Each member is calibrated, so little bias is left, and in a stream most of it is a passing shock.
+_MIN_WEIGHT = 1e-4
+# Each member is calibrated, so little bias is left, and in a stream most of it lasts one window.
 _BIAS = Prior(np.zeros(1), np.array([[1 / 0.05**2]]), np.array([-100.0]), shocks=True)
 
-# The prior odds of the lone members together against the regression, and the number of windows by
-# which half of that is reached: the lone members get no say until they have a record.
-_LONE_ODDS = 8.0
-_PROBATION = 10.0
-# The log-odds that a lead of one standard error earns.
-_EAGERNESS = 0.7
+# The prior odds of all the single members against the regression. They start at 0 and reach half
+# of this after the warm-up, so that no member takes over on the strength of a few windows.
+_SINGLE_MEMBER_ODDS = 8.0
+_WARM_UP_WINDOWS = 10.0
+# How far a regret of one standard error raises the logarithm of an expert's share.
+_LEARNING_RATE = 0.7
+
+_FIELDS = codec.Record("regression", "bias", "variance", "windows", leads="regrets")
 
 
 @dataclass
 class MemberWeights:
-    """A blend of *candidates*: a logistic regression on the members, and each member alone.
+    """An exponentially weighted average of *experts*: a regression, and each member alone.
 
-    The regression gains where members differ. The lone members insure against its errors: each
-    candidate's share follows its log loss on labels that it had not yet seen.
+    The logistic regression on all members gains where they differ. The single members limit the
+    damage when it is wrong: each expert's share follows its log loss on labels it had not seen.
     """
 
     regression: Stack
     bias: Stack
-    leads: Floats
-    """How much less log loss each candidate has had than the blend."""
+    regrets: Floats
+    """The average's log loss minus each expert's, the regression first."""
     variance: float = 0.0
-    """Of those leads, from how they varied between windows."""
+    """Of the regrets, summed over windows."""
     windows: float = 0.0
+    """How many windows the regrets cover."""
 
     @classmethod
     def equal(cls, members: int) -> Self:
@@ -49,16 +52,16 @@ class MemberWeights:
 
     @property
     def weights(self) -> Floats:
-        return self._shares() @ self._candidates()
+        return self._shares() @ self._experts()
 
-    def fade(self, kept: float) -> None:
+    def decay(self, kept: float) -> None:
         self.regression, self.bias = self.regression.faded(kept), self.bias.faded(kept)
-        self.leads, self.variance = kept * self.leads, kept * self.variance
+        self.regrets, self.variance = kept * self.regrets, kept * self.variance
 
-    def forget_leads(self) -> None:
-        self.leads, self.variance, self.windows = np.zeros_like(self.leads), 0.0, 0.0
+    def reset_regrets(self) -> None:
+        self.regrets, self.variance, self.windows = np.zeros_like(self.regrets), 0.0, 0.0
 
-    def judge(
+    def add_regrets(
         self,
         evidence: Floats,
         base: float,
@@ -67,49 +70,52 @@ class MemberWeights:
         windows: float,
         delay: float,
     ) -> None:
-        """Compare the candidates on rows that none has learned, worth this many windows."""
-        said = base + np.array([one @ completed(evidence, one) for one in self._candidates()])
-        losses = (np.maximum(said, 0) + np.log1p(np.exp(-np.abs(said)))) @ weight - said @ positive
-        shares = self._shares()
-        leads = shares @ losses - losses
-        self.leads = self.leads + leads
-        # While a label is on its way, the errors of successive windows go together.
-        self.variance += float(shares @ leads**2) * (1 + delay)
+        """Compare the experts on rows that none has learned, which count as this many windows."""
+        logits = base + np.array([one @ imputed(evidence, one) for one in self._experts()])
+        softplus = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
+        losses, shares = softplus @ weight - logits @ positive, self._shares()
+        regrets = shares @ losses - losses
+        self.regrets = self.regrets + regrets
+        # Until their labels arrive, successive windows repeat the same error.
+        self.variance += float(shares @ regrets**2) * (1 + delay)
         self.windows += windows
 
     def learn(self, evidence: Floats, base: float, weight: Floats, positive: Floats) -> None:
         """Refit on more rows, whose log-odds are `base` plus the weighted evidence."""
         self.regression = self.regression.taught(
-            _prior(len(evidence)), lambda one: completed(evidence, one), base, weight, positive
+            _prior(len(evidence)), lambda one: imputed(evidence, one), base, weight, positive
         )
-        pooled = base + self.weights @ completed(evidence, self.weights)
+        log_odds = base + self.weights @ imputed(evidence, self.weights)
         ones = np.ones((1, len(weight)))
-        self.bias = self.bias.taught(_BIAS, lambda _: ones, pooled, weight, positive)
+        self.bias = self.bias.taught(_BIAS, lambda _: ones, log_odds, weight, positive)
 
-    def to_dict(self) -> dict[str, Any]:
-        return {**vars(self), "regression": vars(self.regression), "bias": vars(self.bias)}
+    def to_fields(self) -> codec.Fields:
+        stacks = {"regression": self.regression.to_fields(), "bias": self.bias.to_fields()}
+        return _FIELDS.of(self) | stacks
 
     @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> Self:
-        stacks = {name: Stack(**fields[name]) for name in ("regression", "bias")}
-        return cls(**{**fields, **stacks})
+    def from_fields(cls, fields: codec.Fields) -> Self:
+        stacks = {name: Stack.from_fields(fields[name]) for name in ("regression", "bias")}
+        return cls(**_FIELDS.arguments(fields | stacks))
 
-    def _candidates(self) -> Floats:
-        lone = np.maximum(np.eye(len(self.leads) - 1), LIGHTEST)
-        return np.vstack([self.regression.weights, lone])
+    def _experts(self) -> Floats:
+        """Each expert's weights for the members, as (experts, members)."""
+        singles = np.maximum(np.eye(len(self.regrets) - 1), _MIN_WEIGHT)
+        return np.vstack([self.regression.weights, singles])
 
     def _shares(self) -> Floats:
         if not self.windows:
-            return np.append(1.0, np.zeros(len(self.leads) - 1))
-        # At most Bayes' rule, and slower where the leads are noisy.
-        support = self.leads * (_EAGERNESS / max(self.variance**0.5, _EAGERNESS))
-        record = self.windows / (self.windows + _PROBATION)
-        support[1:] += np.log(_LONE_ODDS * record / (len(support) - 1))
-        shares: Floats = np.exp(support - np.logaddexp.reduce(support))
+            return np.append(1.0, np.zeros(len(self.regrets) - 1))
+        # The rate is at most 1, which is Bayes' rule, and lower where the regrets are noisy.
+        log_shares = self.regrets * (_LEARNING_RATE / max(self.variance**0.5, _LEARNING_RATE))
+        warm_up = self.windows / (self.windows + _WARM_UP_WINDOWS)
+        log_shares[1:] += np.log(_SINGLE_MEMBER_ODDS * warm_up / (len(log_shares) - 1))
+        shares: Floats = np.exp(log_shares - np.logaddexp.reduce(log_shares))
         return shares
 
 
 def _prior(members: int) -> Prior:
-    precision = (np.eye(members) - 1 / members) / SHARE_SPREAD**2 + 1 / TOTAL_SPREAD**2
-    # A total above 1 magnifies a shock, so the regression must answer for shocks in full.
-    return Prior(np.full(members, 1 / members), precision, np.full(members, LIGHTEST), shocks=False)
+    precision = (np.eye(members) - 1 / members) / _MEMBER_SD**2 + 1 / _TOTAL_SD**2
+    # A total above 1 magnifies an error that a whole window shares, so such errors count in full.
+    floor = np.full(members, _MIN_WEIGHT)
+    return Prior(np.full(members, 1 / members), precision, floor, shocks=False)

@@ -2,10 +2,11 @@
 
 import json
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fdstream._base import codec
 from fdstream._base.arrays import Floats
 from fdstream._base.errors import FormatError
 from fdstream.curve import Curve
@@ -16,17 +17,27 @@ from fdstream.model.segment_lines import Lines
 if TYPE_CHECKING:
     from fdstream.model import Model
 
-KIND = "fdstream.model"
-FORMAT = 1
+_KIND = "fdstream.model"
+_VERSION = 1
 # Far beyond any fit, yet small enough that no sum or product of them overflows in a prediction.
 _LARGEST_COEFFICIENT = 1e50
 
+_OPTIONAL = dict.fromkeys(["curve", "ensemble", "segments"])
+BINARY = codec.Format(
+    "model",
+    *("kind", "format", "key", "time", "rows", "members", "fermi_dirac", "score_threshold"),
+    defaults=_OPTIONAL,
+)
+_CURVE = codec.Record("scores", log_odds="values")
+_ENSEMBLE = codec.Record("method", "intercept", "weights", "curves")
+_SEGMENTS = codec.Record("names", "offsets", "slopes")
 
-def fields_of(model: "Model") -> dict[str, Any]:
+
+def fields_of(model: "Model") -> codec.Fields:
     """The model as JSON values and arrays."""
-    fields: dict[str, Any] = {
-        "kind": KIND,
-        "format": FORMAT,
+    fields: codec.Fields = {
+        "kind": _KIND,
+        "format": _VERSION,
         "key": model.key,
         "time": model.time,
         "rows": model.rows,
@@ -34,25 +45,17 @@ def fields_of(model: "Model") -> dict[str, Any]:
         "fermi_dirac": model.fermi_dirac.to_dict(),
         "score_threshold": model.score_threshold,
     }
-    if isinstance(pool := model.curve, Ensemble):
-        fields["ensemble"] = {
-            "method": pool.method,
-            "intercept": pool.intercept,
-            "weights": pool.weights,
-            "curves": [None if curve is None else _curve_fields(curve) for curve in pool.curves],
-        }
+    if isinstance(model.curve, Ensemble):
+        curves = [curve and _CURVE.of(curve) for curve in model.curve.curves]
+        fields["ensemble"] = _ENSEMBLE.of(model.curve) | {"curves": curves}
     else:
-        fields["curve"] = _curve_fields(pool)
-    if (lines := model.segments) is not None:
-        fields["segments"] = {
-            "names": lines.names,
-            "offsets": lines.offsets,
-            "slopes": lines.slopes,
-        }
+        fields["curve"] = _CURVE.of(model.curve)
+    if model.segments is not None:
+        fields["segments"] = _SEGMENTS.of(model.segments)
     return fields
 
 
-def to_json(fields: dict[str, Any]) -> str:
+def to_json(fields: codec.Fields) -> str:
     """Strict JSON in ASCII, a field to a line. Floats read back exactly."""
     lines = (
         f'  "{name}": {json.dumps(value, allow_nan=False, default=lambda array: array.tolist())}'
@@ -61,27 +64,33 @@ def to_json(fields: dict[str, Any]) -> str:
     return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
-def from_json(text: str | bytes) -> Any:
+def from_json(text: str | bytes) -> codec.Fields:
+    """The checked arguments of a `Model`."""
     try:
-        return json.loads(text)
+        fields = json.loads(text)
     except (ValueError, RecursionError) as error:
         raise FormatError(
             f"this is not an fdstream model, or it is truncated: it is not valid JSON ({error})"
         ) from error
+    return _checked(fields)
 
 
-def arguments_of(fields: Any) -> dict[str, Any]:
-    """The checked arguments of a `Model`."""
-    if not isinstance(fields, dict) or fields.get("kind") != KIND:
-        raise FormatError(f'this is not an fdstream model: it lacks "kind": "{KIND}"')
+def from_bytes(data: bytes) -> codec.Fields:
+    fields = BINARY.unpack(data)
+    return _checked({k: v for k, v in fields.items() if v is not None or k not in _OPTIONAL})
+
+
+def _checked(fields: object) -> codec.Fields:
+    if not isinstance(fields, dict) or fields.get("kind") != _KIND:
+        raise FormatError(f'this is not an fdstream model: it lacks "kind": "{_KIND}"')
     version = fields.get("format")
-    if type(version) is int and version > FORMAT:
+    if type(version) is int and version > _VERSION:
         raise FormatError(
-            f"this model has format {version}, newer than format {FORMAT} that this release "
+            f"this model has format {version}, newer than format {_VERSION} that this release "
             "reads; upgrade fdstream"
         )
     try:
-        _require(type(version) is int and version == FORMAT, f"format must be {FORMAT}")
+        _require(type(version) is int and version == _VERSION, f"format must be {_VERSION}")
         return _arguments(fields)
     except KeyError as error:
         raise FormatError(f"this model is malformed: it lacks the field {error}") from error
@@ -89,12 +98,8 @@ def arguments_of(fields: Any) -> dict[str, Any]:
         raise FormatError(f"this model is malformed: {error}") from error
 
 
-def _curve_fields(curve: Curve) -> dict[str, Floats]:
-    return {"scores": curve.scores, "log_odds": curve.values}
-
-
-def _arguments(fields: dict[str, Any]) -> dict[str, Any]:
-    curve = _pool(fields["ensemble"]) if "ensemble" in fields else _curve(fields["curve"])
+def _arguments(fields: codec.Fields) -> codec.Fields:
+    curve = _ensemble(fields["ensemble"]) if "ensemble" in fields else _curve(fields["curve"])
     members = _texts(fields, "members")
     columns = len(curve.curves) if isinstance(curve, Ensemble) else 1
     _require(len(members) in (0, columns), "members must name every score column, or none")
@@ -110,14 +115,14 @@ def _arguments(fields: dict[str, Any]) -> dict[str, Any]:
         "fermi_dirac": fermi_dirac,
         "score_threshold": _numbers(fields, "score_threshold", 0, math.inf).item(),
         "rows": rows,
-        "segments": _lines(fields["segments"]) if "segments" in fields else None,
+        "segments": _segments(fields["segments"]) if "segments" in fields else None,
         "time": time,
         "key": key,
         "members": tuple(members),
     }
 
 
-def _curve(fields: dict[str, Any]) -> Curve:
+def _curve(fields: codec.Fields) -> Curve:
     scores, values = _numbers(fields, "scores", 1, math.inf), _numbers(fields, "log_odds")
     _require((scores[1:] > scores[:-1]).all(), "a curve's scores must be strictly ascending")
     steps = np.diff(values)
@@ -125,7 +130,7 @@ def _curve(fields: dict[str, Any]) -> Curve:
     return Curve(scores, values)
 
 
-def _pool(fields: dict[str, Any]) -> Ensemble:
+def _ensemble(fields: codec.Fields) -> Ensemble:
     method, weights = fields["method"], _numbers(fields, "weights")
     curves = [None if curve is None else _curve(curve) for curve in fields["curves"]]
     _require(method in ("learned", "fidel", "odds"), "method must be learned, fidel or odds")
@@ -134,7 +139,7 @@ def _pool(fields: dict[str, Any]) -> Ensemble:
     return Ensemble(method, curves, weights, _numbers(fields, "intercept", 0).item())
 
 
-def _lines(fields: dict[str, Any]) -> Lines:
+def _segments(fields: codec.Fields) -> Lines:
     lines = Lines(_texts(fields, "names"), _numbers(fields, "offsets"), _numbers(fields, "slopes"))
     same = len(lines.names) == len(lines.offsets) == len(lines.slopes)
     _require(same, "each segment needs one offset and one slope")
@@ -142,7 +147,7 @@ def _lines(fields: dict[str, Any]) -> Lines:
 
 
 def _numbers(
-    fields: dict[str, Any], name: str, axes: int = 1, limit: float = _LARGEST_COEFFICIENT
+    fields: codec.Fields, name: str, axes: int = 1, limit: float = _LARGEST_COEFFICIENT
 ) -> Floats:
     values = np.asarray(fields[name])
     valid = values.dtype.kind in "if" and values.ndim == axes and (np.abs(values) < limit).all()
@@ -150,13 +155,13 @@ def _numbers(
     return values.astype(np.float64, copy=False)
 
 
-def _texts(fields: dict[str, Any], name: str) -> list[str]:
+def _texts(fields: codec.Fields, name: str) -> list[str]:
     values: list[str] = fields[name]
     valid = isinstance(values, list) and set(map(type, values)) <= {str}
     _require(valid and len(set(values)) == len(values), f"{name} must be a list of distinct texts")
     return values
 
 
-def _require(valid: Any, rule: str) -> None:
+def _require(valid: object, rule: str) -> None:
     if not valid:
         raise ValueError(rule)
