@@ -54,7 +54,7 @@ def metrics():
     events = Events(time=time_column, scores=scores, labels=labels, probabilities=served)
     one, monitor = events[:1], Monitor(Settings())
     print(f"closing summary: {seconds(lambda: Totals().add(events), 5) * 1e3:.0f} ns a row")
-    print(f"tally: {seconds(lambda: MetricsAccumulator.of(events), 3) * 1e3:.0f} ns a row")
+    print(f"metrics: {seconds(lambda: MetricsAccumulator.of(events), 3) * 1e3:.0f} ns a row")
     spent = seconds(lambda: monitor.row(None, 0, MetricsAccumulator.of(one), None), 2000)
     print(f"metrics of a window of one row: {spent * 1e6:.0f} µs")
 

@@ -1,4 +1,4 @@
-"""Would calibrating help? A comparison of fdstream with the raw score and the usual remedies."""
+"""Would calibrating help? A comparison of fdstream with the raw score and the usual baselines."""
 
 from fdstream.backtest.comparison import compare, evaluate
 from fdstream.backtest.result import Evaluation, Method

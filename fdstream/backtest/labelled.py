@@ -1,8 +1,6 @@
 """The labelled rows of an input, in memory."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -17,52 +15,38 @@ from fdstream.settings import Settings
 from fdstream.streaming.groups import groups
 from fdstream.streaming.reader import known_at
 
-FIELDS = ("scores", "labels", "weights", "label_time", "keys", "segments")
+_FIELDS = ("scores", "labels", "weights", "label_time", "keys", "segments")
 
 
-@dataclass(frozen=True)
-class Labelled:
-    """Rows with a label and a weight above 0. Every column is filled, whatever the settings."""
+@dataclass(frozen=True, kw_only=True)
+class LabelledEvents(Events):
+    """Rows with a label and a weight above 0. These columns are filled, whatever the settings."""
 
-    time: Ints
-    label_time: Ints
     scores: Floats
     labels: Floats
     weights: Floats
+    label_time: Ints
     keys: Names
     segments: Names
 
-    def __len__(self) -> int:
-        return len(self.time)
-
     @classmethod
     def read(cls, reader: EventReader) -> Self:
-        parts = [cls._of(events, reader.settings) for events in reader.events(FIELDS)]
-        if not sum(map(len, parts)):
+        parts = []
+        for events in reader.events(_FIELDS):
+            blank = Names.repeated("", len(events))
+            columns: dict[str, Any] = {"keys": blank, "segments": blank}
+            columns["weights"] = np.ones(len(events))
+            columns["label_time"] = known_at(events, reader.settings)
+            part = cls(**columns | events.columns())
+            parts.append(part[~np.isnan(part.labels) & (part.weights > 0)])
+        if not len(whole := cls.joined(parts)):
             raise InputError(
                 f"there is nothing to evaluate: no row has a label in {reader.settings.label!r} "
                 "and a weight above 0"
             )
-        columns = zip(*(vars(part).values() for part in parts), strict=True)
-        return cls(*map(_end_to_end, columns))
+        # Sorted names keep the folds of a cross-validation the same however the input is batched.
+        return whole.replace(keys=Names.joined([whole.keys]))
 
-    @classmethod
-    def _of(cls, events: Events, settings: Settings) -> Self:
-        assert events.scores is not None and events.labels is not None
-        weights = np.ones(len(events)) if events.weights is None else events.weights
-        blank = Names.repeated("", len(events))
-        rows = np.flatnonzero(~np.isnan(events.labels) & (weights > 0))
-        return cls(
-            events.time[rows],
-            known_at(events, settings)[rows],
-            events.scores[rows],
-            events.labels[rows],
-            weights[rows],
-            (events.keys or blank)[rows],
-            (events.segments or blank)[rows],
-        )
-
-    @cached_property
     def rows_by_key(self) -> list[Ints]:
         return [rows for _, rows in groups_of(self.keys.codes)]
 
@@ -87,10 +71,6 @@ def groups_of(column: NDArray[np.integer[Any]]) -> list[tuple[int, Ints]]:
     """Each distinct value, ascending, with the positions that hold it."""
     positions = np.arange(len(column))
     return [(value, positions[rows]) for value, rows in groups(column)]
-
-
-def _end_to_end(pieces: Sequence[Any]) -> Any:
-    return Names.joined(pieces) if isinstance(pieces[0], Names) else np.concatenate(pieces)
 
 
 def _as_arrow(names: Names) -> pa.Array:

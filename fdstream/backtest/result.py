@@ -19,9 +19,10 @@ _WIDTH = 96
 
 @dataclass(frozen=True)
 class Method:
-    """One way to get probabilities, judged on the same rows as the others."""
+    """One way to get probabilities, measured on the same rows as the others."""
 
     setup: str
+    """How it was fitted, in words."""
     log_loss: float
     brier: float
     calibration_error: float
@@ -41,11 +42,12 @@ class Method:
 
 @dataclass(frozen=True, repr=False)
 class Evaluation:
-    """Print it, or read `result["platt"].log_loss`."""
+    """What `evaluate` returns. Print it, or read a method's figures: `result["platt"].log_loss`."""
 
     methods: Mapping[str, Method]
     """raw (only if the scores lie in [0, 1]), platt, isotonic, paper and default."""
     protocol: str
+    """The backtest or the cross-validation, in words."""
     rows: int
     rejected: int
     judged: int
@@ -56,7 +58,8 @@ class Evaluation:
 
     @property
     def verdict(self) -> str:
-        return f"{self._against_raw()} {self._against_peers()}"
+        """Whether calibrating helps, and how fdstream compares with the baselines."""
+        return f"{self._against_raw()} {self._against_baselines()}"
 
     def _against_raw(self) -> str:
         if "raw" not in self.methods:
@@ -73,13 +76,15 @@ class Evaluation:
             "the raw score's, but these rows cannot rule out chance."
         )
 
-    def _against_peers(self) -> str:
+    def _against_baselines(self) -> str:
         phrases = {"default": "beats", "other": "loses to", None: "cannot be told apart from"}
         clauses = []
         for winner, phrase in phrases.items():
-            peers = [TITLES[name] for name in ("platt", "isotonic") if self[name].winner == winner]
-            if peers:
-                clauses.append(f"{phrase} {listed(peers)}")
+            baselines = [
+                TITLES[name] for name in ("platt", "isotonic") if self[name].winner == winner
+            ]
+            if baselines:
+                clauses.append(f"{phrase} {listed(baselines)}")
         return f"fdstream {listed(clauses)}."
 
     def to_dict(self) -> dict[str, Any]:
@@ -114,5 +119,5 @@ def _label(name: str) -> str:
     return TITLES[name].removeprefix("the ")
 
 
-def _line(*cells: str) -> str:
-    return "{:<20}{:>11}{:>11}{:>12}   {}".format(*cells).rstrip()
+def _line(*columns: str) -> str:
+    return "{:<20}{:>11}{:>11}{:>12}   {}".format(*columns).rstrip()

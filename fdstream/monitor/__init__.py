@@ -2,7 +2,7 @@
 
 from fdstream.monitor.accumulator import MetricsAccumulator
 from fdstream.monitor.monitor import Monitor
-from fdstream.monitor.schema import FLAGS, SCHEMA
+from fdstream.monitor.schema import SCHEMA
 from fdstream.monitor.totals import Quality, Totals
 
-__all__ = ["FLAGS", "SCHEMA", "MetricsAccumulator", "Monitor", "Quality", "Totals"]
+__all__ = ["SCHEMA", "MetricsAccumulator", "Monitor", "Quality", "Totals"]

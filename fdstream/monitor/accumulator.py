@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,11 +13,14 @@ from fdstream.parse.events import Events
 from fdstream.sketch import ScoreSketch
 
 # Up to this many rows are kept as they are, which is smaller and far quicker than summing them.
-_MOST_PLAIN_ROWS = 512
+_MAX_UNSUMMED = 512
+
+_FORMAT = codec.Format("tally", "plain", "sums")
+_COUNTS = codec.Record("rows", "served", "labelled", "weight", "positives")
 
 
 class Rows:
-    """Rows as they are, in one array so that joining them is one call."""
+    """Rows not yet summed, in one array so that joining them is one call."""
 
     def __init__(self, columns: Floats) -> None:
         self.columns = columns
@@ -27,16 +30,11 @@ class Rows:
         self.scored: Floats = columns[3]
         """1 where the row was scored in this window, 0 where only its label came."""
         self.scores: Floats = columns[4:]
-        """One line for each member."""
-
-    @property
-    def single(self) -> Floats | None:
-        """The raw score, unless this is an ensemble."""
-        return self.scores[0] if len(self.scores) == 1 else None
+        """As (members, rows)."""
 
     def totals(self) -> Totals:
-        totals = Totals()
-        totals.add_columns(self.single, self.served, self.labels, self.weights)
+        totals, raw = Totals(), self.scores[0] if len(self.scores) == 1 else None
+        totals.add_columns(raw, self.served, self.labels, self.weights)
         return totals
 
     def positives_as(self, label: float) -> Totals:
@@ -61,14 +59,13 @@ def sketch_of(labelled: Floats) -> ScoreSketch:
     return ScoreSketch.of(scores, labels, None if (weights == 1).all() else weights)
 
 
-@dataclass(frozen=True)
-class Counts:
-    rows: int = 0
-    served: int = 0
-    labelled: int = 0
-    weight: float = 0.0
+class Counts(NamedTuple):
+    rows: int
+    served: int
+    labelled: int
+    weight: float
     """Of the labelled rows."""
-    positives: float = 0.0
+    positives: float
 
     @classmethod
     def of(cls, rows: Rows, labelled: Floats) -> Self:
@@ -91,8 +88,8 @@ class Sums:
     members: Sequence[ScoreSketch]
     """Every scored row, unweighted, for each member."""
     positives: Totals
-    denied: Totals
-    """The positives again, counted as negatives: what `relabel` takes out of a cohort."""
+    positives_as_negatives: Totals
+    """What `relabel` takes out of a cohort, in which they were counted as negatives."""
 
     @classmethod
     def of(cls, rows: Rows) -> Self:
@@ -111,7 +108,7 @@ class Sums:
     def merged(cls, parts: Sequence[Self]) -> Self:
         if len(parts) == 1:
             return parts[0]
-        counts = zip(*(vars(part.counts).values() for part in parts), strict=True)
+        counts = zip(*(part.counts for part in parts), strict=True)
         members = zip(*(part.members for part in parts), strict=True)
         return cls(
             Counts(*map(sum, counts)),
@@ -119,40 +116,40 @@ class Sums:
             ScoreSketch.merged(part.labelled for part in parts),
             [ScoreSketch.merged(sketches) for sketches in members],
             Totals.merged(part.positives for part in parts),
-            Totals.merged(part.denied for part in parts),
+            Totals.merged(part.positives_as_negatives for part in parts),
         )
 
     def relabel(self, confirmed: "Sums", negative_factor: float) -> Self:
         positives = min(confirmed.counts.positives, self.counts.weight)
         weight = positives + (self.counts.weight - positives) * negative_factor
-        negatives = self.totals.without(confirmed.denied, negative_factor)
+        negatives = self.totals.without(confirmed.positives_as_negatives, negative_factor)
         totals = Totals.merged([negatives, confirmed.positives]) if negatives.rows else negatives
         labelled = self.labelled.copy()
         labelled.relabel(confirmed.labelled)
         labelled.scale(negative=negative_factor)
         return replace(
             self,
-            counts=replace(self.counts, weight=weight, positives=positives),
+            counts=self.counts._replace(weight=weight, positives=positives),
             totals=replace(totals, rows=negatives.rows),
             labelled=labelled,
             positives=confirmed.positives,
-            denied=confirmed.denied,
+            positives_as_negatives=confirmed.positives_as_negatives,
         )
 
-    def to_fields(self) -> dict[str, Any]:
+    def to_fields(self) -> codec.Fields:
         return {
-            "counts": vars(self.counts),
+            "counts": _COUNTS.of(self.counts),
             "totals": self.totals.to_bytes(),
             "labelled": self.labelled.to_bytes(),
             "members": [sketch.to_bytes() for sketch in self.members],
             "positives": self.positives.to_bytes(),
-            "denied": self.denied.to_bytes(),
+            "denied": self.positives_as_negatives.to_bytes(),
         }
 
     @classmethod
-    def from_fields(cls, fields: dict[str, Any]) -> Self:
+    def from_fields(cls, fields: codec.Fields) -> Self:
         return cls(
-            Counts(**fields["counts"]),
+            Counts(**_COUNTS.arguments(fields["counts"])),
             Totals.from_bytes(fields["totals"]),
             ScoreSketch.from_bytes(fields["labelled"]),
             [ScoreSketch.from_bytes(data) for data in fields["members"]],
@@ -165,15 +162,15 @@ class Sums:
 class MetricsAccumulator:
     """The rows of one key and window: the latest few as they are, and the rest as sums."""
 
-    plain: Floats | None = None
-    """The columns of `Rows`."""
+    columns: Floats | None = None
+    """Of the `Rows` that are not summed."""
     sums: Sums | None = None
 
     @classmethod
     def of(cls, events: Events, scored: bool = True) -> Self:
-        """Tally served rows, or with `scored=False` labels that came apart from their scores."""
+        """Of served rows, or with `scored=False` of labels that came apart from their scores."""
         if events.scores is None:
-            raise ValueError("a tally needs the events' scores")
+            raise ValueError("metrics need the events' scores")
         members = 1 if events.scores.ndim == 1 else events.scores.shape[1]
         columns = np.empty((4 + members, len(events)))
         columns[0] = np.nan if events.labels is None else events.labels
@@ -181,20 +178,18 @@ class MetricsAccumulator:
         columns[2] = np.nan if events.probabilities is None else events.probabilities
         columns[3] = scored if events.uncounted is None else scored & ~events.uncounted
         columns[4:] = events.scores.T
-        return (
-            cls(columns) if len(events) <= _MOST_PLAIN_ROWS else cls(None, Sums.of(Rows(columns)))
-        )
+        return cls(columns) if len(events) <= _MAX_UNSUMMED else cls(None, Sums.of(Rows(columns)))
 
     @classmethod
-    def merged(cls, tallies: Sequence["MetricsAccumulator"]) -> Self:
-        """All the rows of these tallies. Their order does not matter, and they do not change."""
-        pieces = [tally.plain for tally in tallies if tally.plain is not None]
-        sums = [tally.sums for tally in tallies if tally.sums is not None]
-        plain = np.concatenate(pieces, axis=1) if pieces else None
-        if plain is not None and plain.shape[1] > _MOST_PLAIN_ROWS:
-            sums.append(Sums.of(Rows(plain)))
-            plain = None
-        return cls(plain, Sums.merged(sums) if sums else None)
+    def merged(cls, parts: Sequence["MetricsAccumulator"]) -> Self:
+        """All the rows of these parts. Their order does not matter, and they do not change."""
+        pieces = [part.columns for part in parts if part.columns is not None]
+        sums = [part.sums for part in parts if part.sums is not None]
+        columns = np.concatenate(pieces, axis=1) if pieces else None
+        if columns is not None and columns.shape[1] > _MAX_UNSUMMED:
+            sums.append(Sums.of(Rows(columns)))
+            columns = None
+        return cls(columns, Sums.merged(sums) if sums else None)
 
     def relabel(
         self, confirmed: "MetricsAccumulator", negative_sample_rate: float = 1.0
@@ -204,39 +199,38 @@ class MetricsAccumulator:
         Those must carry the score, weight and probability that they have here. The weight that
         is still negative is then divided by the sample rate.
         """
-        return MetricsAccumulator(
-            None, self._summed().relabel(confirmed._summed(), 1 / negative_sample_rate)
-        )
+        sums = self._summed().relabel(confirmed._summed(), 1 / negative_sample_rate)
+        return MetricsAccumulator(None, sums)
 
     @property
     def totals(self) -> Totals:
         """A new `Totals` of these rows."""
-        totals = Totals() if self.plain is None else Rows(self.plain).totals()
+        totals = Totals() if self.columns is None else Rows(self.columns).totals()
         return totals if self.sums is None else Totals.merged([totals, self.sums.totals])
 
     @property
     def size(self) -> int:
         """About how many numbers it holds."""
         sketches = (self.sums.labelled, *self.sums.members) if self.sums else ()
-        plain = 0 if self.plain is None else self.plain.size
-        return plain + sum(3 * len(one.levels) for one in sketches)
+        size = 0 if self.columns is None else self.columns.size
+        return size + sum(3 * len(one.levels) for one in sketches)
 
     def _summed(self) -> Sums:
         contents = self.contents()
         return contents if isinstance(contents, Sums) else Sums.of(contents)
 
     def contents(self) -> Rows | Sums:
-        """All the rows in one form: plain if they are few."""
+        """All the rows in one form: not summed if they are few."""
         if self.sums is None:
-            return Rows(np.empty((5, 0)) if self.plain is None else self.plain)
-        if self.plain is None:
+            return Rows(np.empty((5, 0)) if self.columns is None else self.columns)
+        if self.columns is None:
             return self.sums
-        return Sums.merged([self.sums, Sums.of(Rows(self.plain))])
+        return Sums.merged([self.sums, Sums.of(Rows(self.columns))])
 
     def to_bytes(self) -> bytes:
-        return codec.pack("tally", plain=self.plain, sums=self.sums and self.sums.to_fields())
+        return _FORMAT.pack(plain=self.columns, sums=self.sums and self.sums.to_fields())
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        fields = codec.unpack("tally", data)
+        fields = _FORMAT.unpack(data)
         return cls(fields["plain"], fields["sums"] and Sums.from_fields(fields["sums"]))

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from fdstream._base.arrays import Floats
+from fdstream.monitor.accumulator import sketch_of
 from fdstream.sketch import ScoreSketch, effective_size
 
 Z_95 = 1.959963984540054
@@ -49,3 +51,8 @@ def auc_of(sketch: ScoreSketch) -> Auc | None:
             + negative @ (positives_above - value) ** 2 / (negatives - 1)
         )
     return Auc(value, variance, (positives + negatives + 1) / (12 * positives * negatives))
+
+
+def auc_of_rows(labelled: Floats) -> Auc | None:
+    """The same for what `Rows.labelled` gave. With one class, no sketch is made."""
+    return auc_of(sketch_of(labelled)) if 0 < labelled[1].sum() < labelled.shape[1] else None

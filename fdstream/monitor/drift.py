@@ -7,8 +7,8 @@ import numpy as np
 from fdstream._base.arrays import Floats
 from fdstream.sketch import ScoreSketch
 
-# Smaller windows are pooled: by chance alone, n scores lie about 0.9/√n from their own source.
-_FEWEST_ROWS = 200
+# Smaller windows are gathered into one block: chance alone gives n scores about 0.9/√n.
+_MIN_ROWS = 200
 _BLOCKS_REMEMBERED = 8
 _QUANTILES = 128
 _SHARES = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
@@ -19,19 +19,19 @@ def _empty() -> Floats:
 
 
 @dataclass
-class Drift:
+class ScoreDrift:
     """Compares each block of scores with the blocks before it, all kept as quantiles."""
 
     pending: Floats = field(default_factory=_empty)
     history: Floats = field(default_factory=_empty)
 
-    def see(self, scores: Floats | ScoreSketch) -> float | None:
+    def update(self, scores: Floats | ScoreSketch) -> float | None:
         """The Kolmogorov-Smirnov distance, if these scores complete any block but the first."""
         if isinstance(scores, ScoreSketch):
-            scores = _typical_scores(scores)
-        if len(scores) < _FEWEST_ROWS:
+            scores = _quantiles(scores)
+        if len(scores) < _MIN_ROWS:
             scores = self.pending = np.concatenate([self.pending, scores])
-            if len(scores) < _FEWEST_ROWS:
+            if len(scores) < _MIN_ROWS:
                 return None
         block = np.sort(scores)[(_SHARES * len(scores)).astype(np.intp)]
         distance = _distance(block, np.sort(self.history)) if len(self.history) else None
@@ -40,7 +40,7 @@ class Drift:
         return distance
 
 
-def _typical_scores(sketch: ScoreSketch) -> Floats:
+def _quantiles(sketch: ScoreSketch) -> Floats:
     """Evenly spaced quantiles that stand in for the rows: one a row, up to a few blocks' worth."""
     count = min(int(sketch.rows), 8 * _QUANTILES)
     if not count:

@@ -13,7 +13,7 @@ from fdstream.settings import Settings
 
 
 class EventReader:
-    """`batches(columns)` must read those columns afresh. The counts are of the latest reading."""
+    """`batches(columns)` must read those columns afresh. The counts are of the latest pass."""
 
     def __init__(self, batches: Batches, settings: Settings) -> None:
         self._batches = batches

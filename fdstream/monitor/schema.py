@@ -1,9 +1,11 @@
-"""The columns of `out.metrics`. docs/monitoring.md defines each."""
+"""The columns of `out.metrics`."""
 
 import pyarrow as pa
 
+from fdstream.parse.output_columns import MODEL_TIME
+
 QUALITIES = ("log_loss", "brier", "calibration_error", "predicted_over_observed")
-FLAGS = ("inverted", "stale", "miscalibrated", "feed_dead")
+_FLAGS = ("inverted", "stale", "miscalibrated", "feed_dead")
 
 _TIME = pa.timestamp("us", "UTC")
 _FIGURES = (
@@ -23,7 +25,7 @@ SCHEMA = pa.schema(
         ("window_end", _TIME),
         *((name, pa.int64()) for name in ("rows", "served", "labelled", "judged")),
         *((name, pa.float64()) for name in _FIGURES),
-        ("model_time", _TIME),
-        *((name, pa.bool_()) for name in FLAGS),
+        (MODEL_TIME, _TIME),
+        *((name, pa.bool_()) for name in _FLAGS),
     ]
 )

@@ -1,45 +1,33 @@
 """Running sums that say how well probabilities matched labels, before and after calibration."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from fdstream._base import codec
-from fdstream._base.arrays import Floats, Ints
+from fdstream._base.arrays import Flags, Floats, Ints
+from fdstream._base.blocks import blocks
 from fdstream.parse.events import Events
 
-# Probabilities are judged no closer than this to 0 and 1, or one raw score of exactly 0 on a
+# Probabilities are clipped no closer than this to 0 and 1, or one raw score of exactly 0 on a
 # positive would make the log loss infinite.
-CLIP = 1e-6
+_CLIP = 1e-6
 
 # A bin is the exponent and first mantissa bit of the odds, so its edges are odds of ... 1/2, 3/4,
 # 1, 3/2, 2, 3, 4 ... That resolves 0.01% from 0.02% as well as it does 40% from 55%.
 _BIN_SHIFT = 51
 _FIRST_BIN = int(np.float64(2.0**-20).view(np.int64)) >> _BIN_SHIFT
-BINS = 80
+_BINS = 80
 
-_CHUNK = 16_384  # rows whose temporaries stay in the processor's cache
+_BLOCK = 16_384  # rows whose temporaries stay in the processor's cache
 
-
-def bin_of(probabilities: Floats) -> Ints:
-    """The bin of each probability, which must be within CLIP of neither 0 nor 1."""
-    odds = probabilities / (1 - probabilities)
-    bins: Ints = odds.view(np.int64)
-    bins >>= _BIN_SHIFT
-    bins -= _FIRST_BIN
-    return bins
+_FORMAT = codec.Format("totals", "rows", "before", "after")
 
 
 def clipped(probabilities: Floats) -> Floats:
-    return np.minimum(np.maximum(probabilities, CLIP), 1 - CLIP)
-
-
-def row_losses(probabilities: Floats, labels: Floats) -> Floats:
-    """The log loss of each row."""
-    inside = clipped(probabilities)
-    return -(labels * np.log(inside) + (1 - labels) * np.log1p(-inside))
+    return np.minimum(np.maximum(probabilities, _CLIP), 1 - _CLIP)
 
 
 def undo_sampling(labels: Floats, weights: Floats, rate: float) -> tuple[Floats, Floats]:
@@ -54,25 +42,27 @@ class Quality:
     """Weighted sums over (probability, label) pairs. The figures need at least one pair."""
 
     def __init__(self, sums: Floats | None = None) -> None:
-        self.sums = np.zeros(3 * BINS + 3) if sums is None else sums
-        """Positive, negative and predicted weight by bin; then Σw·loss, Σw·miss², Σw²·miss²."""
+        self.sums = np.zeros(3 * _BINS + 3) if sums is None else sums
+        """Positive, negative and predicted weight by bin; then Σw·loss, Σw·error², Σw²·error²."""
 
     def add(self, probabilities: Floats, labels: Floats, weights: Floats | None) -> None:
         """Count rows whose labels are exactly 0 or 1."""
         inside = clipped(probabilities)
-        bins = bin_of(inside)
-        miss = np.abs(inside - labels)
-        weighted_miss = miss if weights is None else miss * weights
-        log_hit = np.log(1 - miss)
+        bins = (inside / (1 - inside)).view(np.int64)
+        bins >>= _BIN_SHIFT
+        bins -= _FIRST_BIN
+        error = np.abs(inside - labels)
+        weighted_error = error if weights is None else error * weights
+        log_likelihood = np.log(1 - error)
         sums = self.sums
-        sums[2 * BINS : 3 * BINS] += np.bincount(
-            bins, inside if weights is None else inside * weights, BINS
+        sums[2 * _BINS : 3 * _BINS] += np.bincount(
+            bins, inside if weights is None else inside * weights, _BINS
         )
-        bins += (labels == 0) * BINS
-        sums[: 2 * BINS] += np.bincount(bins, weights, 2 * BINS)
-        sums[-3] -= log_hit.sum() if weights is None else log_hit @ weights
-        sums[-2] += weighted_miss @ miss
-        sums[-1] += weighted_miss @ weighted_miss
+        bins += (labels == 0) * _BINS
+        sums[: 2 * _BINS] += np.bincount(bins, weights, 2 * _BINS)
+        sums[-3] -= log_likelihood.sum() if weights is None else log_likelihood @ weights
+        sums[-2] += weighted_error @ error
+        sums[-1] += weighted_error @ weighted_error
 
     def without(self, part: "Quality | None", factor: float) -> "Quality":
         """What is left after taking out some of the pairs, with its weights times `factor`."""
@@ -82,19 +72,19 @@ class Quality:
 
     @property
     def positive(self) -> Floats:
-        return self.sums[:BINS]
+        return self.sums[:_BINS]
 
     @property
     def negative(self) -> Floats:
-        return self.sums[BINS : 2 * BINS]
+        return self.sums[_BINS : 2 * _BINS]
 
     @property
     def predicted(self) -> Floats:
-        return self.sums[2 * BINS : 3 * BINS]
+        return self.sums[2 * _BINS : 3 * _BINS]
 
     @property
     def weight(self) -> float:
-        return float(self.sums[: 2 * BINS].sum())
+        return float(self.sums[: 2 * _BINS].sum())
 
     @property
     def prevalence(self) -> float:
@@ -105,8 +95,8 @@ class Quality:
         return float(self.predicted.sum()) / self.weight
 
     @property
-    def squared_misses(self) -> tuple[float, float]:
-        """Σw·miss² and Σw²·miss². Their ratio is the weight that counts as one row of evidence."""
+    def squared_errors(self) -> tuple[float, float]:
+        """Σw·error² and Σw²·error². Their ratio is the weight that counts as one row."""
         return float(self.sums[-2]), float(self.sums[-1])
 
     @property
@@ -130,7 +120,7 @@ class Quality:
 
 @dataclass
 class Totals:
-    """The raw score and the served probability, judged on the same rows.
+    """The quality of the raw score and of the served probability, on the same rows.
 
     Those are the rows with a label, a probability and a weight above 0.
     """
@@ -150,11 +140,10 @@ class Totals:
     def add_columns(
         self, scores: Floats | None, probabilities: Floats, labels: Floats, weights: Floats | None
     ) -> None:
-        for start in range(0, len(labels), _CHUNK):
-            rows = slice(start, start + _CHUNK)
-            self._add_chunk(*_take(rows, scores, probabilities, labels, weights))
+        for rows in blocks(len(labels), _BLOCK):
+            self._add_block(*_take(rows, scores, probabilities, labels, weights))
 
-    def _add_chunk(
+    def _add_block(
         self, scores: Floats | None, served: Floats, labels: Floats, weights: Floats | None
     ) -> None:
         unusable = np.isnan(served + labels)
@@ -178,16 +167,14 @@ class Totals:
 
     def merge(self, other: "Totals") -> None:
         """Add the other's rows to these, in place."""
-        vars(self).update(vars(self.merged([self, other])))
+        both = self.merged([self, other])
+        self.rows, self.before, self.after = both.rows, both.before, both.after
 
     @classmethod
     def merged(cls, parts: Iterable["Totals"]) -> Self:
         used = [part for part in parts if part.rows]
-        return cls(
-            sum(part.rows for part in used),
-            _summed(part.before for part in used),
-            _summed(part.after for part in used),
-        )
+        before, after = [part.before for part in used], [part.after for part in used]
+        return cls(sum(part.rows for part in used), _summed(before), _summed(after))
 
     def without(self, part: "Totals", factor: float) -> "Totals":
         """As `Quality.without`. `rows` stays, as the caller puts those rows back relabelled."""
@@ -199,16 +186,16 @@ class Totals:
 
     def to_bytes(self) -> bytes:
         before, after = (side and side.sums for side in (self.before, self.after))
-        return codec.pack("totals", rows=self.rows, before=before, after=after)
+        return _FORMAT.pack(rows=self.rows, before=before, after=after)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        fields = codec.unpack("totals", data)
+        fields = _FORMAT.unpack(data)
         sides = (fields["before"], fields["after"])
         return cls(fields["rows"], *(None if sums is None else Quality(sums) for sums in sides))
 
 
-def _take(rows: Any, *columns: Floats | None) -> list[Any]:
+def _take(rows: slice | Ints | Flags, *columns: Floats | None) -> list[Any]:
     return [None if column is None else column[rows] for column in columns]
 
 
@@ -220,10 +207,7 @@ def _split_fractions(labels: Floats, weights: Floats | None) -> tuple[Ints, Floa
     return rows, classes.astype(np.float64), split if weights is None else split * weights[rows]
 
 
-def _summed(sides: Iterable[Quality | None]) -> Quality | None:
-    total = None
-    for side in sides:
-        if side is None:
-            return None
-        total = Quality(side.sums.copy() if total is None else total.sums + side.sums)
-    return total
+def _summed(sides: Sequence[Quality | None]) -> Quality | None:
+    """None unless every part has this side."""
+    sums = [side.sums for side in sides if side]
+    return Quality(sum(sums[1:], sums[0].copy())) if sums and all(sides) else None

@@ -9,7 +9,7 @@ from fdstream import storage
 from fdstream._base.errors import InputError
 from fdstream.io.paths import refuse_to_overwrite
 from fdstream.parse.column_paths import roots_of
-from fdstream.parse.output_columns import ADDED
+from fdstream.parse.output_columns import ADDED, PROBABILITY
 from fdstream.settings import Settings
 
 if TYPE_CHECKING:
@@ -34,19 +34,19 @@ def write_report(path: str | os.PathLike[str], files: "Files", settings: Setting
     """
     require_plotting()
     from fdstream.monitor.reading import EventReader, timed_if_possible
+    from fdstream.report.data import ReportData
     from fdstream.report.page import render
-    from fdstream.report.survey import Survey
 
     refuse_to_overwrite(os.fspath(path), files.paths)
     settings = replace(settings, score=[_as_written(name, files) for name in settings.scores])
-    if not files.has("probability"):
+    if not files.has(PROBABILITY):
         raise InputError(
-            "the input has no column 'probability': a report is made from what "
+            f"the input has no column {PROBABILITY!r}: a report is made from what "
             "`fdstream calibrate` wrote, so run that first"
         )
     reader = EventReader(files.batches, timed_if_possible(settings, files.has))
     with storage.writing(os.fspath(path)) as file:
-        file.write(render(Survey(reader), files.paths).encode())
+        file.write(render(ReportData(reader), files.paths).encode())
 
 
 def _as_written(path: str, files: "Files") -> str:

@@ -15,7 +15,7 @@ Facts = dict[str, Any]
 
 _CURVE_POINTS = 9
 _SEGMENTS_SHOWN = 10
-_POOLING = {
+_METHODS = {
     "learned": "with learned weights",
     "fidel": "by the paper's FiDEL sum",
     "odds": "by the geometric mean of their odds",
@@ -23,7 +23,7 @@ _POOLING = {
 
 
 def facts_of(model: Model) -> Facts:
-    fit = model.fermi_dirac
+    fit, curve = model.fermi_dirac, model.curve
     known_size = fit.positives and fit.negatives
     facts: Facts = {
         "key": model.key,
@@ -35,10 +35,8 @@ def facts_of(model: Model) -> Facts:
         "auc_interval": fit.auc_interval() if known_size else None,
         **model_figures(model),
         "rank_threshold": fit.rank_threshold,
-        "curve": _curve_points(model.curve) if isinstance(model.curve, Curve) else None,
-        "ensemble": _pool_facts(model.curve, model.members)
-        if isinstance(model.curve, Ensemble)
-        else None,
+        "curve": _curve_points(curve) if isinstance(curve, Curve) else None,
+        "ensemble": _ensemble_facts(curve, model.members) if isinstance(curve, Ensemble) else None,
         "segments": None,
     }
     if (lines := model.segments) is not None:
@@ -64,16 +62,16 @@ def _curve_points(curve: Curve) -> list[Facts]:
     return [{"score": score, "probability": curve.probability_at(score)} for score in scores]
 
 
-def _pool_facts(pool: Ensemble, names: Sequence[str]) -> Facts:
+def _ensemble_facts(ensemble: Ensemble, names: Sequence[str]) -> Facts:
     members = [
         {
             "name": names[i] if names else f"column {i + 1}",
-            "weight": pool.weights.item(i),
+            "weight": ensemble.weights.item(i),
             "evidence": None if curve is None else [curve.values.item(0), curve.values.item(-1)],
         }
-        for i, curve in enumerate(pool.curves)
+        for i, curve in enumerate(ensemble.curves)
     ]
-    return {"method": pool.method, "intercept": float(pool.intercept), "members": members}
+    return {"method": ensemble.method, "intercept": float(ensemble.intercept), "members": members}
 
 
 def explain(facts: Facts) -> str:
@@ -114,7 +112,7 @@ def _curve(facts: Facts) -> Iterator[str]:
 
 def _ensemble(facts: Facts) -> Iterator[str]:
     ensemble = facts["ensemble"]
-    yield f"It pools its members {_POOLING[ensemble['method']]}. Evidence is the log-odds that"
+    yield f"It pools its members {_METHODS[ensemble['method']]}. Evidence is the log-odds that"
     yield "a member adds, before weighting, from its lowest score to its highest:"
     rows = [
         (
@@ -160,9 +158,8 @@ def _segments(facts: Facts) -> Iterator[str]:
         )
         for s in segments[:_SEGMENTS_SHOWN]
     ]
-    yield from _table(
-        ("segment", "offset", "slope", f"{percent(facts['prevalence'])} becomes"), rows
-    )
+    heading = ("segment", "offset", "slope", f"{percent(facts['prevalence'])} becomes")
+    yield from _table(heading, rows)
     if len(segments) > _SEGMENTS_SHOWN:
         yield f"  and {len(segments) - _SEGMENTS_SHOWN:,} more, which --json lists"
 

@@ -14,14 +14,14 @@ from fdstream.model.fermi_dirac import FermiDirac
 from fdstream.monitor import wording
 from fdstream.monitor.auc import auc_of
 from fdstream.report import charts
-from fdstream.report.style import picture
-from fdstream.report.survey import DRAWN_KEYS, LISTED_KEYS, Key, Survey
+from fdstream.report.data import DRAWN_KEYS, LISTED_KEYS, KeyData, ReportData
+from fdstream.report.style import svg_url
 
 _SMALLEST_CHANGE = 0.001  # in log loss; less is reported as no change
 _NOT_PROBABILITIES = "The raw scores are not probabilities:\nsome lie outside 0 to 1."
 
 
-def render(survey: Survey, paths: Sequence[str]) -> str:
+def render(data: ReportData, paths: Sequence[str]) -> str:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -34,23 +34,23 @@ def render(survey: Survey, paths: Sequence[str]) -> str:
     }
     template = (files(__package__) / "page.html").read_text(encoding="utf-8")
     return environment.from_string(template).render(
-        survey=survey,
-        settings=survey.settings,
-        totals=survey.totals,
+        data=data,
+        settings=data.settings,
+        totals=data.totals,
         sources=[os.path.basename(path) for path in paths],
-        headline=_headline(survey),
-        pictures=_pictures(survey),
-        table=[_table_row(key) for key in survey.keys],
+        headline=_headline(data),
+        pictures=_pictures(data),
+        table=[_table_row(key) for key in data.keys],
         listed_keys=LISTED_KEYS,
         drawn_keys=DRAWN_KEYS,
         version=__version__,
     )
 
 
-def _headline(survey: Survey) -> str:
-    before, after = survey.totals.before, survey.totals.after
+def _headline(data: ReportData) -> str:
+    before, after = data.totals.before, data.totals.after
     if after is None:
-        if any(key.served for key in survey.keys):
+        if any(key.served for key in data.keys):
             return "No served probability has a label yet, so none can be judged."
         return "No probability was served yet: a key needs 100 labelled rows, 5 of each class."
     if before is not None:
@@ -68,26 +68,26 @@ def _headline(survey: Survey) -> str:
     )
 
 
-def _pictures(survey: Survey) -> dict[str, str]:
+def _pictures(data: ReportData) -> dict[str, str]:
     """The charts that these rows allow."""
     pictures = {}
-    before, after = survey.totals.before, survey.totals.after
-    keys = [key for key in survey.keys[:DRAWN_KEYS] if key.labelled.rows]
+    before, after = data.totals.before, data.totals.after
+    keys = [key for key in data.keys[:DRAWN_KEYS] if key.labelled.rows]
     if after is not None:
-        why = "An ensemble has no single raw score." if survey.is_ensemble else _NOT_PROBABILITIES
+        why = "An ensemble has no single raw score." if data.is_ensemble else _NOT_PROBABILITIES
         draw = partial(charts.reliability, before=before, after=after, why_no_before=why)
-        pictures["reliability"] = picture(draw, 4.2)
+        pictures["reliability"] = svg_url(draw, 4.2)
     if keys:
         height = 3.8 if len(keys) <= 2 else 7.2
-        pictures["curves"] = picture(partial(charts.curves, survey=survey, keys=keys), height)
-    if len(survey.periods) > 1 and after is not None:
-        pictures["quality"] = picture(partial(charts.quality_over_time, survey=survey), 3.1)
-    if len(survey.periods) > 1 and keys:
-        pictures["fits"] = picture(partial(charts.fits_over_time, survey=survey, keys=keys), 2.9)
+        pictures["curves"] = svg_url(partial(charts.curves, data=data, keys=keys), height)
+    if len(data.periods) > 1 and after is not None:
+        pictures["quality"] = svg_url(partial(charts.quality_over_time, data=data), 3.1)
+    if len(data.periods) > 1 and keys:
+        pictures["fits"] = svg_url(partial(charts.fits_over_time, data=data, keys=keys), 2.9)
     return pictures
 
 
-def _table_row(key: Key) -> dict[str, Any]:
+def _table_row(key: KeyData) -> dict[str, Any]:
     """Ranks mean nothing across keys, so the row of unlisted keys has no AUC and no fit."""
     sketch = key.labelled
     auc = None if key.name is None else auc_of(sketch)

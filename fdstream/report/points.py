@@ -1,4 +1,4 @@
-"""Fine bins pooled into points that hold enough labels to be worth drawing."""
+"""Fine bins grouped into points that hold enough labels to be worth drawing."""
 
 from dataclasses import dataclass
 
@@ -10,16 +10,16 @@ from fdstream.monitor.auc import Z_95
 from fdstream.monitor.totals import Quality
 from fdstream.sketch import ScoreSketch
 
-_LABELS_A_POINT = (5, 40)  # of the rarer class: the least, and the most that is asked for
+_LABELS_PER_POINT = (5, 40)  # of the rarer class: the least, and the most that is asked for
 _POINTS_WANTED = 20
 _WIDEST_POINT = 1 / 3  # of the weight; reached where one class is all but absent
-_FEWEST_ROWS = 30
+_MIN_ROWS = 30
 _RANK_EDGES = expit(np.arange(-12, 12, 0.4))
 
 
 @dataclass(frozen=True)
 class Points:
-    place: Floats
+    x: Floats
     """The mean probability, or the mean rank."""
     predicted: Floats
     observed: Floats
@@ -30,10 +30,10 @@ class Points:
 
 
 def reliability_points(quality: Quality) -> Points:
-    nominal, actual = quality.squared_misses
+    nominal, actual = quality.squared_errors
     weight = quality.positive + quality.negative
     bins = np.stack([weight, quality.positive, quality.predicted, quality.predicted])
-    return _pooled(bins * (nominal / actual))
+    return _grouped(bins * (nominal / actual))
 
 
 def level_points(observed: ScoreSketch, expected: ScoreSketch) -> Points:
@@ -48,26 +48,26 @@ def level_points(observed: ScoreSketch, expected: ScoreSketch) -> Points:
         (observed.positive_weight, observed.positive_square),
         (observed.negative_weight, observed.negative_square),
     )
-    rows_a_weight = rarer / square if square else observed.effective_rows / observed.weight
-    return _pooled(np.stack([weight, positive, predicted, rank]) * rows_a_weight)
+    rows_per_weight = rarer / square if square else observed.effective_rows / observed.weight
+    return _grouped(np.stack([weight, positive, predicted, rank]) * rows_per_weight)
 
 
-def _pooled(bins: Floats) -> Points:
-    """Pool bins of (rows, positives, predicted positives, sum of places)."""
+def _grouped(bins: Floats) -> Points:
+    """Group bins of (rows, positives, predicted positives, sum of x)."""
     bins = bins[:, bins[0] > 0]
     all_rows, all_positives = bins[:2].sum(axis=1)
     rarer = min(all_positives, all_rows - all_positives)
-    needed = np.clip(rarer / _POINTS_WANTED, *_LABELS_A_POINT)
+    needed = np.clip(rarer / _POINTS_WANTED, *_LABELS_PER_POINT)
     starts, rows, positives = [0], 0.0, 0.0
     for end, (more_rows, more_positives) in enumerate(bins[:2, :-1].T, 1):
         rows, positives = rows + more_rows, positives + more_positives
         full = min(positives, rows - positives) >= needed or rows >= _WIDEST_POINT * all_rows
-        if full and bins[0, end:].sum() >= _FEWEST_ROWS:
+        if full and bins[0, end:].sum() >= _MIN_ROWS:
             starts, rows, positives = [*starts, end], 0.0, 0.0
 
     count, *sums = np.add.reduceat(bins, starts, axis=1)
-    observed, predicted, place = (np.clip(column / count, 0, 1) for column in sums)
-    pull = Z_95**2 / count
-    centre = (observed + pull / 2) / (1 + pull)
-    margin = np.sqrt(pull * observed * (1 - observed) + pull**2 / 4) / (1 + pull)
-    return Points(place, predicted, observed, centre - margin, centre + margin, count / all_rows)
+    observed, predicted, x = (np.clip(column / count, 0, 1) for column in sums)
+    prior = Z_95**2 / count
+    centre = (observed + prior / 2) / (1 + prior)
+    margin = np.sqrt(prior * observed * (1 - observed) + prior**2 / 4) / (1 + prior)
+    return Points(x, predicted, observed, centre - margin, centre + margin, count / all_rows)

@@ -53,7 +53,7 @@ _WIDTH_INCHES = 10.4
 _LONGEST_NAME = 40
 
 
-def picture(draw: Callable[[Figure], None], height: float) -> str:
+def svg_url(draw: Callable[[Figure], None], height: float) -> str:
     """What `draw` puts on a figure, as the address of an SVG image that holds its own data."""
     svg = io.BytesIO()
     with matplotlib.rc_context(), warnings.catch_warnings():
@@ -70,20 +70,20 @@ def shortened(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
 
 
-def probability_limits(values: Sequence[Floats], stretched: bool) -> tuple[float, float]:
-    """A little more than the range of these probabilities; stretched is on the log-odds scale."""
+def probability_limits(values: Sequence[Floats], is_logit: bool) -> tuple[float, float]:
+    """A little more than the range of these probabilities, on either scale."""
     every = np.concatenate(values)
-    if not stretched:
+    if not is_logit:
         return max(every.min() - 0.05, -0.02), min(every.max() + 0.05, 1.02)
     inside = every[(every > 0) & (every < 1)]
     log_odds = logit(clipped(inside)) if len(inside) else np.zeros(1)
     return float(expit(log_odds.min() - 0.6)), float(expit(log_odds.max() + 0.6))
 
 
-def probability_axis(axes: Axes, which: str, limits: tuple[float, float], stretched: bool) -> None:
-    if stretched:
+def probability_axis(axes: Axes, which: str, limits: tuple[float, float], is_logit: bool) -> None:
+    if is_logit:
         axes.set(**{f"{which}scale": "logit"})
-        axes.set(**{f"{which}ticks": round_shares(limits)})
+        axes.set(**{f"{which}ticks": _logit_ticks(limits)})
         axes.minorticks_off()
     axes.set(**{f"{which}lim": limits})
     getattr(axes, f"{which}axis").set_major_formatter(
@@ -91,7 +91,7 @@ def probability_axis(axes: Axes, which: str, limits: tuple[float, float], stretc
     )
 
 
-def round_shares(limits: tuple[float, float]) -> Floats:
+def _logit_ticks(limits: tuple[float, float]) -> Floats:
     """Ticks for a log-odds axis: powers of ten from either end, and more if there is room."""
     for steps in ((1,), (1, 3), (1, 2, 5)):
         small = np.outer(10.0 ** np.arange(-7, 0), steps).ravel()

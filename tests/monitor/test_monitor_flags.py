@@ -29,8 +29,10 @@ def window(rng, rows, mean=-1.0, sign=1, shift=0.0, slope=1.0, weigh=None):
     return MetricsAccumulator.of(events)
 
 
-def flags(monitor, flag, tallies):
-    return [monitor.row(None, k, tally, None)[flag] for k, tally in enumerate(tallies)]
+def flags(monitor, flag, accumulators):
+    return [
+        monitor.row(None, k, accumulator, None)[flag] for k, accumulator in enumerate(accumulators)
+    ]
 
 
 def amounts(rng, rows):
@@ -64,17 +66,17 @@ def test_a_fault_raises_its_flag_which_then_clears(rows, windows, flag, fault):
 
 def test_a_slight_error_is_no_alarm_however_many_rows_prove_it():
     rng = np.random.default_rng(2)
-    tallies = (window(rng, 100_000, shift=0.1) for _ in range(3))
-    assert not any(flags(Monitor(Settings()), "miscalibrated", tallies))
+    accumulators = (window(rng, 100_000, shift=0.1) for _ in range(3))
+    assert not any(flags(Monitor(Settings()), "miscalibrated", accumulators))
 
 
 def stale_windows(traffic, learned, **settings):
     """The flagged windows, when rows come in `traffic` and labels are learned in `learned`."""
-    monitor, tally = Monitor(Settings(**settings)), window(np.random.default_rng(0), 1)
-    tally = MetricsAccumulator(tally.plain * np.array([[np.nan], [1], [1], [1], [1]]))
+    monitor, accumulator = Monitor(Settings(**settings)), window(np.random.default_rng(0), 1)
+    accumulator = MetricsAccumulator(accumulator.columns * np.array([[np.nan], [1], [1], [1], [1]]))
     traffic, learned, model, flagged = set(traffic), set(learned), None, []
     for k in sorted(traffic | learned):
-        if k in traffic and monitor.row(None, k, tally, model)["stale"]:
+        if k in traffic and monitor.row(None, k, accumulator, model)["stale"]:
             flagged.append(k)
         if k in learned:
             model = replace(MODEL, time=(k + 1) * HOUR)
@@ -110,8 +112,10 @@ def test_a_monitor_goes_on_the_same_after_bytes_and_stays_small():
     settings, rng = Settings(label_delay="10d"), np.random.default_rng(3)
     steady, restored = Monitor(settings), Monitor(settings)
     for k in range(300):
-        tally = window(rng, rng.choice([1, 50, 700]), sign=-1 if k > 150 else 1, shift=k / 200)
+        accumulator = window(
+            rng, rng.choice([1, 50, 700]), sign=-1 if k > 150 else 1, shift=k / 200
+        )
         model = replace(MODEL, time=min(k, 250) * HOUR)
-        assert restored.row("a", k, tally, model) == steady.row("a", k, tally, model)
+        assert restored.row("a", k, accumulator, model) == steady.row("a", k, accumulator, model)
         restored = Monitor.from_bytes(restored.to_bytes(), settings)
     assert len(steady.to_bytes()) < 14_000

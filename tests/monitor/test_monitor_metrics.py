@@ -30,8 +30,8 @@ def events(rows, seed=0, weighted=False, shift=-1.0):
     )
 
 
-def row_of(tally, **settings):
-    row = Monitor(Settings(**settings)).row(None, 0, tally, None)
+def row_of(accumulator, **settings):
+    row = Monitor(Settings(**settings)).row(None, 0, accumulator, None)
     return {name: value for name, value in row.items() if not name.startswith("window")}
 
 
@@ -83,14 +83,16 @@ def test_auc_interval_is_delongs(rows):
 def test_any_split_and_order_of_merging_gives_the_same_row(seed):
     data, rng = events(3000, seed, weighted=True), np.random.default_rng(seed)
     pieces = np.split(rng.permutation(3000), np.sort(rng.integers(0, 2000, 30)))
-    tallies = [MetricsAccumulator.of(data[rows]) for rows in pieces]
-    while len(tallies) > 1:
-        rng.shuffle(tallies)
-        tallies[:3] = [
-            MetricsAccumulator.from_bytes(MetricsAccumulator.merged(tallies[:3]).to_bytes())
+    accumulators = [MetricsAccumulator.of(data[rows]) for rows in pieces]
+    while len(accumulators) > 1:
+        rng.shuffle(accumulators)
+        accumulators[:3] = [
+            MetricsAccumulator.from_bytes(MetricsAccumulator.merged(accumulators[:3]).to_bytes())
         ]
-    assert row_of(tallies[0]) == pytest.approx(row_of(MetricsAccumulator.of(data)))
-    assert tallies[0].totals.after.log_loss == pytest.approx(row_of(tallies[0])["log_loss"])
+    assert row_of(accumulators[0]) == pytest.approx(row_of(MetricsAccumulator.of(data)))
+    assert accumulators[0].totals.after.log_loss == pytest.approx(
+        row_of(accumulators[0])["log_loss"]
+    )
 
 
 def test_a_draw_is_half_a_positive_and_half_a_negative():
@@ -195,10 +197,13 @@ def test_score_drift_is_the_kolmogorov_smirnov_distance(rows):
 
 def test_small_windows_are_pooled_for_drift():
     monitor = Monitor(Settings())
-    tallies = [
+    accumulators = [
         MetricsAccumulator.of(events(50, seed, shift=-1 if seed < 4 else 5)) for seed in range(8)
     ]
-    drifts = [monitor.row(None, k, tally, None)["score_drift"] for k, tally in enumerate(tallies)]
+    drifts = [
+        monitor.row(None, k, accumulator, None)["score_drift"]
+        for k, accumulator in enumerate(accumulators)
+    ]
     assert drifts[:7] == [None] * 7
     assert drifts[7] > 0.9
 

@@ -17,7 +17,7 @@ from fdstream.cli import main
 from fdstream.io.files import Files
 from fdstream.monitor import Quality
 from fdstream.monitor.reading import EventReader
-from fdstream.report import survey
+from fdstream.report import data
 from fdstream.report.points import level_points, reliability_points
 from fdstream.settings import Settings
 
@@ -65,9 +65,9 @@ def report(tmp_path):
     return run
 
 
-def surveyed(frame, tmp_path, **settings):
+def report_data(frame, tmp_path, **settings):
     frame.to_parquet(path := tmp_path / "out.parquet")
-    return survey.Survey(EventReader(Files([str(path)]).batches, Settings(**settings)))
+    return data.ReportData(EventReader(Files([str(path)]).batches, Settings(**settings)))
 
 
 def test_the_page_holds_its_charts_and_the_right_figures(report):
@@ -111,9 +111,9 @@ def test_unusual_input_gets_a_page_that_says_so(report, change, flags, says, cha
 
 
 def test_many_keys_and_windows_leave_bounded_sums_that_add_up(tmp_path, monkeypatch):
-    monkeypatch.setattr(survey, "_CHUNK_ROWS", 1000)
+    monkeypatch.setattr(data, "_CHUNK_ROWS", 1000)
     frame = calibrated(80_000).assign(key=np.arange(80_000) % 600)
-    found = surveyed(frame, tmp_path, key="key", window="1m")
+    found = report_data(frame, tmp_path, key="key", window="1m")
     assert (len(found.keys), len(found.periods)) == (501, 40)
     assert sum(key.rows for key in found.keys) == 80_000
     assert sum(period.rows for period in found.periods) == found.totals.rows == 79_900
@@ -124,18 +124,18 @@ def test_many_keys_and_windows_leave_bounded_sums_that_add_up(tmp_path, monkeypa
 def test_silence_counts_as_negative_only_once_it_has_matured(tmp_path):
     frame = calibrated()
     silent = frame.assign(label=frame.label.where(frame.label == 1))
-    found = surveyed(silent, tmp_path, horizon="10h", silence="negative")
+    found = report_data(silent, tmp_path, horizon="10h", silence="negative")
     assert found.totals.after.prevalence == pytest.approx(frame.label[100:-600].mean())
 
 
 def test_rare_positives_still_give_a_readable_diagram(tmp_path):
-    found = surveyed(calibrated(200_000, mean=-8), tmp_path)
+    found = report_data(calibrated(200_000, mean=-8), tmp_path)
     key = found.keys[0]
     for points in (
         reliability_points(found.totals.after),
         level_points(key.observed, key.expected),
     ):
-        assert len(points.place) >= 8
+        assert len(points.x) >= 8
         assert points.predicted[-1] > 50 * points.predicted[0]
         assert np.mean((points.low < points.predicted) & (points.predicted < points.high)) > 0.8
 

@@ -1,25 +1,18 @@
 """Platt scaling and isotonic regression, fitted on binned scores so that a refit is quick."""
 
 from collections.abc import Callable
-from typing import Protocol
 
 import numpy as np
 from scipy.optimize import isotonic_regression
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from fdstream._base.arrays import Floats, Ints
 from fdstream.model.logistic import fit_logistic
-from fdstream.monitor.totals import clipped
 
 _BINS = 1000
 _RIDGE = np.array([0.0, 1e-12])  # makes the slope 0 when all the scores are equal
 
 Predictor = Callable[[Floats], Floats]
-
-
-class Peer(Protocol):
-    def fit(self, scores: Floats, weights: Floats, targets: Floats) -> Predictor:
-        """Fit to bins in ascending order of score, with their weights and rates of positives."""
 
 
 class Platt:
@@ -46,9 +39,8 @@ class Isotonic:
         return lambda new: np.interp(new, scores, steps)
 
 
-def as_log_odds(scores: Floats) -> Floats:
-    log_odds: Floats = logit(clipped(scores))
-    return log_odds
+Baseline = Platt | Isotonic
+"""`fit` takes bins in ascending order of score, with their weights and rates of positives."""
 
 
 class Bins:
@@ -69,19 +61,19 @@ class Bins:
         bins, size = self._bins[rows], len(self._centres)
         return np.array([np.bincount(bins, column[rows], size) for column in self._columns])
 
-    def fit(self, peer: Peer, counts: Floats) -> Predictor:
-        """Fit to Platt's smoothed targets, which keep either peer from ever saying 0 or 1."""
+    def fit(self, baseline: Baseline, counts: Floats) -> Predictor:
+        """Fit to Platt's smoothed targets, which keep either baseline from predicting 0 or 1."""
         used = (counts[0] > 0) & (counts[2] > 0)
         rows, positives, weights, positive_weights = counts.compress(used, axis=1)
         positive_rows = positives.sum()
         low = 1 / (rows.sum() - positive_rows + 2)
         high = (positive_rows + 1) / (positive_rows + 2)
         rates = (positive_weights / weights).clip(0, 1)
-        return peer.fit(self._centres[used], weights, low + (high - low) * rates)
+        return baseline.fit(self._centres[used], weights, low + (high - low) * rates)
 
 
 def _standardised(scores: Floats) -> Floats:
-    """Mean 0 and variance 1, without overflow. Neither peer's answer depends on the scale."""
+    """Mean 0 and variance 1, without overflow. Neither baseline depends on the scale."""
     centred = scores / 2 - np.median(scores / 2)
     centred /= np.abs(centred).max() or 1.0
     standard: Floats = (centred - centred.mean()) / (centred.std() or 1.0)

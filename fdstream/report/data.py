@@ -1,43 +1,29 @@
-"""Two readings of calibrated rows, which leave bounded sums by key and by period."""
+"""The report's data: bounded sums by key and by period, from two passes over the rows."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
-from fdstream._base.arrays import Flags, Floats, Ints
+from fdstream._base.arrays import Floats, Ints
 from fdstream.monitor.reading import EventReader
-from fdstream.monitor.totals import Totals, undo_sampling
-from fdstream.parse.events import Events
+from fdstream.monitor.totals import Totals
+from fdstream.parse.events import Events, Names
 from fdstream.sketch import ScoreSketch
 from fdstream.streaming.groups import UNKEYED, groups
+from fdstream.streaming.metrics_state import before_sampling
 
 LISTED_KEYS = 500
 DRAWN_KEYS = 4
-_FEWEST_PERIODS, _MOST_PERIODS = 6, 40
-_RARER_LABELS_A_PERIOD = 100  # keeps a period's observed rate within about 20%
+_MIN_PERIODS, _MAX_PERIODS = 6, 40
+_RARER_LABELS_PER_PERIOD = 100  # keeps a period's observed rate within about 20%
 _CHUNK_ROWS = 500_000  # so that even a small key or period is added many rows at a time
 _FIELDS = ("scores", "probabilities", "labels", "label_time", "weights", "keys")
 
 
-class _Rows(NamedTuple):
-    scores: Floats
-    """For an ensemble, the served probability."""
-    served: Floats
-    labels: Floats
-    weights: Floats
-    periods: Ints
-    places: Ints
-    """Each row's key, as its place in `Survey.keys`."""
-
-    def take(self, rows: slice | Ints | Flags) -> "_Rows":
-        return _Rows._make(column[rows] for column in self)
-
-
 @dataclass
-class Key:
+class KeyData:
     """The sums of one key, or of all the keys that are not listed."""
 
     name: str | None
@@ -53,20 +39,21 @@ class Key:
     periods: dict[int, ScoreSketch] = field(default_factory=lambda: defaultdict(ScoreSketch))
 
 
-class Survey:
+class ReportData:
     """Everything that the page shows. A period is a run of windows; all have about equal labels."""
 
     def __init__(self, reader: EventReader) -> None:
         self.reader, self.settings = reader, reader.settings
         self.is_ensemble = len(self.settings.scores) > 1
+        self._silence_is_negative = self.settings.silence == "negative"
         self.start, self.end = np.iinfo(np.int64).max, np.iinfo(np.int64).min
-        rows_by_key, windows = self._look_over()
+        rows_by_key, windows = self._first_pass()
         self.key_count = len(rows_by_key)
-        self.keys = [Key(name) for name, _ in rows_by_key.most_common(LISTED_KEYS)]
+        self.keys = [KeyData(name) for name, _ in rows_by_key.most_common(LISTED_KEYS)]
         """The largest first. If there are too many to list, the last holds the others."""
-        self._places = {key.name: place for place, key in enumerate(self.keys)}
+        self._key_index = {key.name: index for index, key in enumerate(self.keys)}
         if self.key_count > LISTED_KEYS:
-            self.keys.append(Key(None))
+            self.keys.append(KeyData(None))
 
         self._first_windows, self.period_times = _periods(windows, self.settings.window_us)
         self.periods = [Totals() for _ in self.period_times]
@@ -74,7 +61,7 @@ class Survey:
             self._add(chunk)
         self.totals = Totals.merged(key.totals for key in self.keys)
 
-    def _look_over(self) -> tuple[Counter[str], ScoreSketch]:
+    def _first_pass(self) -> tuple[Counter[str], ScoreSketch]:
         """The rows of each key, and a sketch of labelled rows whose "score" is their window."""
         rows_by_key: Counter[str] = Counter()
         windows = ScoreSketch()
@@ -92,35 +79,18 @@ class Survey:
                 rows_by_key[events.keys.names[code]] += counts.item(code)
         return rows_by_key, windows
 
-    @property
-    def _silence_is_negative(self) -> bool:
-        return self.settings.silence == "negative"
-
-    def _chunks(self) -> Iterator[_Rows]:
-        waiting: list[_Rows] = []
+    def _chunks(self) -> Iterator[Events]:
+        """The rows with their final labels, weighted as the real traffic."""
+        waiting: list[Events] = []
         count = 0
         for events in self.reader.events(_FIELDS):
-            waiting.append(self._rows_of(events))
+            events = events.replace(labels=self._labels_of(events), label_time=None)
+            waiting.append(before_sampling(events, self.settings))
             if (count := count + len(events)) >= _CHUNK_ROWS:
-                yield _Rows(*map(np.concatenate, zip(*waiting, strict=True)))
+                yield Events.joined(waiting)
                 waiting, count = [], 0
         if waiting:
-            yield _Rows(*map(np.concatenate, zip(*waiting, strict=True)))
-
-    def _rows_of(self, events: Events) -> _Rows:
-        assert events.scores is not None and events.probabilities is not None
-        weights = np.ones(len(events)) if events.weights is None else events.weights
-        places = np.zeros(len(events), np.int64)
-        if events.keys is not None:
-            listed = [self._places.get(name, LISTED_KEYS) for name in events.keys.names]
-            places = np.array(listed)[events.keys.codes]
-        return _Rows(
-            events.probabilities if self.is_ensemble else events.scores,
-            events.probabilities,
-            *undo_sampling(self._labels_of(events), weights, self.settings.negative_sample_rate),
-            self._first_windows.searchsorted(events.time // self.settings.window_us, "right"),
-            places,
-        )
+            yield Events.joined(waiting)
 
     def _labels_of(self, events: Events) -> Floats:
         """Where silence is negative, an event's label is what was known at its horizon."""
@@ -131,38 +101,41 @@ class Survey:
         in_time = True if events.label_time is None else events.label_time <= due
         return np.where(due <= self.end, np.nan_to_num(events.labels) * in_time, np.nan)
 
-    def _add(self, chunk: _Rows) -> None:
-        for place, found in groups(chunk.places):
-            rows, key = chunk.take(found), self.keys[place]
-            key.rows += len(rows.served)
-            key.served += int(np.count_nonzero(~np.isnan(rows.served)))
-            usable = ~np.isnan(rows.labels + rows.scores)
-            rows = rows if usable.all() else rows.take(usable)
-            self._add_totals(key.totals, rows)
-            key.labelled.merge(self._sketch_of(rows))
-            if place < DRAWN_KEYS:
+    def _add(self, chunk: Events) -> None:
+        keys, chunk = chunk.keys or Names.repeated(UNKEYED, len(chunk)), chunk.replace(keys=None)
+        indices = np.array([self._key_index.get(name, LISTED_KEYS) for name in keys.names])
+        for index, found in groups(indices[keys.codes]):
+            rows, key = chunk[found], self.keys[index]
+            assert rows.probabilities is not None
+            is_served = ~np.isnan(rows.probabilities)
+            key.rows += len(rows)
+            key.served += int(np.count_nonzero(is_served))
+            key.totals.add(rows)
+            if self.is_ensemble:  # which has no one score, and is ranked by what it served
+                rows = rows.replace(scores=rows.probabilities)[is_served]
+            key.labelled.merge(_sketch_of(rows))
+            if index < DRAWN_KEYS:
                 self._add_drawn(key, rows)
-        for period, found in groups(chunk.periods):
-            self._add_totals(self.periods[period], chunk.take(found))
+        for period, rows in self._by_period(chunk):
+            self.periods[period].add(rows)
 
-    def _add_drawn(self, key: Key, rows: _Rows) -> None:
-        for period, found in groups(rows.periods):
-            key.periods[period].merge(self._sketch_of(rows.take(found)))
-        cold = np.isnan(rows.served)
-        rows = rows.take(~cold) if cold.any() else rows
-        key.observed.merge(self._sketch_of(rows))
-        key.expected.merge(self._sketch_of(rows._replace(labels=rows.served.clip(0, 1))))
+    def _add_drawn(self, key: KeyData, rows: Events) -> None:
+        assert rows.probabilities is not None and rows.labels is not None
+        for period, part in self._by_period(rows):
+            key.periods[period].merge(_sketch_of(part))
+        usable = ~np.isnan(rows.probabilities + rows.labels)
+        kept = slice(None) if usable.all() else usable
+        key.observed.merge(_sketch_of(rows[kept]))
+        key.expected.merge(_sketch_of(rows.replace(labels=rows.probabilities.clip(0, 1))[kept]))
 
-    def _add_totals(self, totals: Totals, rows: _Rows) -> None:
-        raw = None if self.is_ensemble else rows.scores
-        totals.add_columns(raw, rows.served, rows.labels, self._weights_of(rows))
+    def _by_period(self, rows: Events) -> Iterator[tuple[int, Events]]:
+        periods = self._first_windows.searchsorted(rows.time // self.settings.window_us, "right")
+        return ((period, rows[found]) for period, found in groups(periods))
 
-    def _sketch_of(self, rows: _Rows) -> ScoreSketch:
-        return ScoreSketch.of(rows.scores, rows.labels, self._weights_of(rows))
 
-    def _weights_of(self, rows: _Rows) -> Floats | None:
-        weighted = self.settings.weight or self.settings.negative_sample_rate < 1
-        return rows.weights if weighted else None
+def _sketch_of(rows: Events) -> ScoreSketch:
+    assert rows.scores is not None and rows.labels is not None
+    return ScoreSketch.of(rows.scores, rows.labels, rows.weights)
 
 
 def _periods(windows: ScoreSketch, window_us: int) -> tuple[Floats, Ints]:
@@ -170,7 +143,7 @@ def _periods(windows: ScoreSketch, window_us: int) -> tuple[Floats, Ints]:
     if not windows.rows:
         return np.empty(0), np.zeros(1, np.int64)
     rarer = min(windows.positive_rows, windows.negative_rows)
-    count = min(max(rarer // _RARER_LABELS_A_PERIOD, _FEWEST_PERIODS), _MOST_PERIODS)
+    count = min(max(rarer // _RARER_LABELS_PER_PERIOD, _MIN_PERIODS), _MAX_PERIODS)
     levels = windows.levels
     _, firsts, sizes = np.unique(
         (1 - levels.rank) * count // 1, return_index=True, return_counts=True

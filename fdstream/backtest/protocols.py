@@ -1,39 +1,39 @@
-"""The two ways to keep a method from seeing the labels that it is judged on."""
+"""The two ways to keep a method from seeing the labels that it is tested on."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
 from fdstream._base.arrays import Floats, Ints
 from fdstream._base.durations import format_duration
+from fdstream.backtest.baselines import Baseline, Bins
 from fdstream.backtest.interval import blocks_of_time
-from fdstream.backtest.labelled import Labelled, groups_of
-from fdstream.backtest.peers import Bins, Peer
+from fdstream.backtest.labelled import LabelledEvents, groups_of
 from fdstream.learn.calibrator import Calibrator
 from fdstream.local.tables import run_table
+from fdstream.parse.output_columns import PROBABILITY
 from fdstream.settings import Settings
 
 _FOLDS = 5
 _MEMORIES = (1000, 100, 10, 1)
-_FEWEST_REMEMBERED_ROWS = 50  # a shorter memory could not win, so it is not worth the time
+_MIN_REMEMBERED_ROWS = 50  # a shorter memory could not win, so it is not worth the time
 
 
 class Backtest:
     """Each window is predicted from the labels that were known before it started."""
 
-    def __init__(self, labelled: Labelled, settings: Settings) -> None:
+    def __init__(self, labelled: LabelledEvents, settings: Settings) -> None:
         self._labelled = labelled
         self._windows = labelled.time // settings.window_us
         self._label_windows = labelled.label_time // settings.window_us
         start, end = settings.ignored_us or (0, 0)
-        self._teaches = (labelled.label_time < start) | (labelled.label_time >= end)
-        lessons = [len(np.unique(self._label_windows[rows])) for rows in labelled.rows_by_key]
-        shortest = _FEWEST_REMEMBERED_ROWS * sum(lessons) / len(labelled)
-        self.memories = (None, *(n for n in _MEMORIES if shortest <= n < max(lessons)))
-        """The numbers of latest label-bearing windows that a peer is tried with; None is all."""
+        self._is_learned = (labelled.label_time < start) | (labelled.label_time >= end)
+        counts = [len(np.unique(self._label_windows[rows])) for rows in labelled.rows_by_key()]
+        shortest = _MIN_REMEMBERED_ROWS * sum(counts) / len(labelled)
+        self.memories = (None, *(n for n in _MEMORIES if shortest <= n < max(counts)))
+        """How many of the latest windows with labels a baseline is tried on; None is all."""
         delay = f"{format_duration(settings.delay_us)} after their scores"
         self.description = (
             f"Backtest in windows of {format_duration(settings.window_us)}, with labels known "
@@ -46,28 +46,26 @@ class Backtest:
     def fdstream(self, settings: Settings) -> Floats:
         """The probabilities from `fdstream.calibrate`; NaN while it is cold."""
         table, settings = self._labelled.as_input(settings)
-        output: pa.Table = run_table(table, replace(settings, cold="null"))[0].table
-        probabilities: Floats = output["probability"].to_numpy()
+        run, _ = run_table(table, replace(settings, cold="null"))
+        probabilities: Floats = run.table[PROBABILITY].to_numpy()
         return probabilities
 
-    def peer(
-        self, rows: Ints, bins: Bins, new_peer: Callable[[], Peer], memory: int | None
-    ) -> Floats:
-        """A peer's probabilities for these rows of one key, which `bins` holds in this order."""
-        teaching = np.flatnonzero(self._teaches[rows])
-        lessons = deque(groups_of(self._label_windows[rows][teaching]))
+    def baseline(self, rows: Ints, bins: Bins, kind: type[Baseline], memory: int | None) -> Floats:
+        """The probabilities for these rows of one key, which `bins` holds in this order."""
+        learned = np.flatnonzero(self._is_learned[rows])
+        pending = deque(groups_of(self._label_windows[rows][learned]))
         remembered: deque[Floats] = deque()
-        counts, peer, predict = bins.count(teaching[:0]), new_peer(), None
+        counts, baseline, predict = bins.count(learned[:0]), kind(), None
         probabilities = np.full(len(rows), np.nan)
         for window, scored in groups_of(self._windows[rows]):
-            if lessons and lessons[0][0] < window:
-                while lessons and lessons[0][0] < window:
-                    counts = counts + (latest := bins.count(teaching[lessons.popleft()[1]]))
+            if pending and pending[0][0] < window:
+                while pending and pending[0][0] < window:
+                    counts = counts + (latest := bins.count(learned[pending.popleft()[1]]))
                     if memory is not None:
                         remembered.append(latest)
                         if len(remembered) > memory:
                             counts -= remembered.popleft()
-                predict = bins.fit(peer, counts)
+                predict = bins.fit(baseline, counts)
             if predict is not None:
                 probabilities[scored] = predict(bins.scores[scored])
         return probabilities
@@ -84,9 +82,9 @@ class CrossValidation:
     memories: tuple[int | None, ...] = (None,)
     description = f"No time column, so {_FOLDS}-fold cross-validation."
 
-    def __init__(self, labelled: Labelled) -> None:
+    def __init__(self, labelled: LabelledEvents) -> None:
         self._labelled = labelled
-        # Dealing out shuffled rows by key and label gives each fold its share of both.
+        # The folds are stratified by key and label.
         shuffled = np.random.default_rng(0).random(len(labelled))
         order = np.lexsort((shuffled, labelled.labels, labelled.keys.codes))
         self._folds = np.empty(len(labelled), np.int64)
@@ -99,7 +97,7 @@ class CrossValidation:
         labelled = self._labelled
         probabilities = np.full(len(labelled), np.nan)
         segments = labelled.segments if settings.segment else None
-        for rows in labelled.rows_by_key:
+        for rows in labelled.rows_by_key():
             for train, test in self._splits(rows):
                 train, test = rows[train], rows[test]
                 calibrator = Calibrator.from_settings(settings)
@@ -109,17 +107,14 @@ class CrossValidation:
                     labelled.weights[train],
                     segments and segments[train],
                 )
-                probabilities[test] = calibrator.predict(
-                    labelled.scores[test], segments and segments[test]
-                )
+                scores = labelled.scores[test]
+                probabilities[test] = calibrator.predict(scores, segments and segments[test])
         return probabilities
 
-    def peer(
-        self, rows: Ints, bins: Bins, new_peer: Callable[[], Peer], memory: int | None
-    ) -> Floats:
+    def baseline(self, rows: Ints, bins: Bins, kind: type[Baseline], memory: int | None) -> Floats:
         probabilities = np.full(len(rows), np.nan)
         for train, test in self._splits(rows):
-            probabilities[test] = bins.fit(new_peer(), bins.count(train))(bins.scores[test])
+            probabilities[test] = bins.fit(kind(), bins.count(train))(bins.scores[test])
         return probabilities
 
     def _splits(self, rows: Ints) -> Iterator[tuple[Ints, Ints]]:
