@@ -15,10 +15,10 @@ from fdstream.backtest.labelled import LabelledEvents
 from fdstream.backtest.protocols import Backtest, CrossValidation
 from fdstream.backtest.result import TITLES, Evaluation, Method
 from fdstream.monitor.auc import auc_of
-from fdstream.monitor.reading import EventReader, timed_if_possible
 from fdstream.monitor.totals import Totals, clipped, undo_sampling
-from fdstream.parse.settling import Batches
+from fdstream.parse.event_reader import EventReader, timed_if_possible
 from fdstream.parse.tables import as_table
+from fdstream.parse.time_formats import Batches
 from fdstream.settings import Settings
 from fdstream.sketch import ScoreSketch
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fdstream._base.arrays import Floats, Ints
 from fdstream._base.errors import InputError
-from fdstream.monitor.reading import EventReader
+from fdstream.parse.event_reader import EventReader
 from fdstream.parse.events import Events, Names
 from fdstream.settings import Settings
 from fdstream.streaming.groups import groups

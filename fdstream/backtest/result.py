@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from fdstream.monitor.wording import figure, listed
+from fdstream._base.formatting import figure, listed
 
 TITLES = {
     "raw": "the raw score",

@@ -23,10 +23,13 @@ from apache_beam.transforms.window import (
 from apache_beam.typehints import typehints
 from apache_beam.typehints.row_type import RowTypeConstraint
 from apache_beam.utils.timestamp import MIN_TIMESTAMP, Timestamp
-from apache_beam.utils.windowed_value import WindowedValue, create
+from apache_beam.utils.windowed_value import WindowedValue as WindowedValue
+from apache_beam.utils.windowed_value import create
 
 T = TypeVar("T")
 Windows = tuple[BoundedWindow, ...]
+UserRows = PCollection[Any]
+"""Users' own: dicts, schema rows or Arrow batches."""
 Output: TypeAlias = "TaggedOutput[Any, Any]"
 Outputs = Iterable[Output]
 
@@ -42,6 +45,12 @@ UNSTAMPED = EARLIEST + MILLISECOND
 """An element with no event time is at most here, as runners round to a millisecond."""
 MOST_STATE_BYTES = 72 << 20
 """Past 80 MB in one value, a Dataflow job hangs with no error that names the cause."""
+
+# Beam replaces these defaults with values, so they must pass for those values' types.
+KEY: Any = beam.DoFn.KeyParam
+TIMESTAMP: Any = beam.DoFn.TimestampParam
+WINDOW: Any = beam.DoFn.WindowParam
+WINDOWED_VALUE: Any = beam.DoFn.WindowedValueParam
 
 FLINK_LAG = "2s"
 FLINK_LIVE_FLAGS = (
@@ -97,7 +106,7 @@ def current_label(pipeline: beam.Pipeline) -> str:
 class TransformWithLabels(beam.PTransform[Any, Any]):
     """Tells Beam that a collection given to the constructor is an input too."""
 
-    _labels: PCollection[Any] | None
+    _labels: UserRows | None
 
     def _extract_input_pvalues(self, rows: Any) -> tuple[Any, dict[Any, Any]]:
         rows, inputs = super()._extract_input_pvalues(rows)  # type: ignore[no-untyped-call]
@@ -204,7 +213,7 @@ def with_holds(
 def _hold_watermark(holds: PCollection[Any]) -> Any:
     """Python cannot choose a timer's hold, but a grouping holds at its earliest element."""
 
-    def backdate(hold: tuple[bytes, int], window: Any = beam.DoFn.WindowParam) -> Iterator[Any]:
+    def backdate(hold: tuple[bytes, int], window: BoundedWindow = WINDOW) -> Iterator[Any]:
         yield create((hold[0], b""), hold[1], (window,))
 
     earliest = TimestampCombiner.OUTPUT_AT_EARLIEST

@@ -1,7 +1,7 @@
 """The edge of the pipeline: elements are gathered per bundle, parsed in bulk, or rejected."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -13,10 +13,11 @@ from apache_beam.transforms.window import GlobalWindows
 from fdstream._base.arrays import Ints
 from fdstream._base.errors import InputError
 from fdstream.beam import _runners
-from fdstream.beam._runners import Outputs, Windows
+from fdstream.beam._runners import Outputs, UserRows, WindowedValue, Windows
 from fdstream.beam.counters import report
 from fdstream.beam.input_stats import ExtentOf, stats_of, whole_stats
 from fdstream.beam.row_batches import ARROW, DICTS, SCHEMA_ROWS, RowBatch, select
+from fdstream.io.messages import Row
 from fdstream.parse.arrow_types import without_views
 from fdstream.parse.column_paths import as_dict
 from fdstream.parse.python_values import to_rows
@@ -32,13 +33,13 @@ _BATCHES, _REJECTED, _STATS = "parcels", "rejected", "stats"
 class Packed(NamedTuple):
     batches: PCollection[RowBatch]
     """Of the valid rows."""
-    rejected: PCollection[dict[str, Any]]
+    rejected: PCollection[Row]
     stats: AsSingleton | None
     """The `InputStats` of bounded rows."""
 
 
 def pack(
-    rows: PCollection[Any],
+    rows: UserRows,
     label: str,
     reader: Reader,
     own_windows: bool = False,
@@ -73,7 +74,7 @@ class _BatchFn(beam.DoFn):
         self._rows.append(element)
         return self.finish_bundle() if len(self._rows) >= _MOST_ROWS else None
 
-    def finish_bundle(self) -> Any:
+    def finish_bundle(self) -> Outputs | None:
         rows, self._rows = self._rows, []
         return self._pack_rows(rows, None, _runners.GLOBAL) if rows else None
 
@@ -149,7 +150,7 @@ class _StampedBatchFn(_BatchFn):
     def start_bundle(self) -> None:
         self._held: dict[Windows, tuple[list[object], list[int]]] = {}
 
-    def process(self, element: Any, windowed: Any = beam.DoFn.WindowedValueParam) -> Any:
+    def process(self, element: Any, windowed: WindowedValue = _runners.WINDOWED_VALUE) -> Any:
         stamp = windowed.timestamp_micros
         if self._is_global:  # a window is slow to hash, so () stands for this one
             return self._add(element, stamp, ())
@@ -163,7 +164,7 @@ class _StampedBatchFn(_BatchFn):
         stamps.append(stamp)
         return self._flush(windows) if len(rows) >= _MOST_ROWS else None
 
-    def finish_bundle(self) -> Iterator[Any]:
+    def finish_bundle(self) -> Outputs:
         for windows in list(self._held):
             yield from self._flush(windows)
 

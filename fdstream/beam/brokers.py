@@ -9,12 +9,13 @@ from apache_beam.pvalue import PBegin, PCollection
 
 from fdstream._base.errors import InputError
 from fdstream.beam import _runners, java_kafka
-from fdstream.beam.polling import MALFORMED, POSITIONS, Poll
+from fdstream.beam._runners import UserRows
+from fdstream.beam.polling import MALFORMED, POSITIONS, Poll, PollState
 from fdstream.io.addresses import KAFKA, PUBSUB, KafkaAddress, pubsub_path
 from fdstream.io.jsonl import encode
 from fdstream.io.live import open_sink, open_source, position_of, require_client, unread_rows
 from fdstream.io.message_keys import split_key, with_key
-from fdstream.io.messages import MOST_MESSAGES, decode
+from fdstream.io.messages import MOST_MESSAGES, Row, decode
 from fdstream.io.options import FileOptions
 from fdstream.streaming.live_saves import LiveSaves
 from fdstream.streaming.reader import Reader
@@ -26,7 +27,7 @@ _NOT_LIVE = (_runners.FN_API, _runners.BUNDLE_BASED)
 
 
 class Messages(NamedTuple):
-    rows: PCollection[dict[str, Any]]
+    rows: PCollection[Row]
     """Dicts, each at its source's event time."""
     malformed: PCollection[tuple[Any, ...]]
     """The messages that are not rows, each with the reason, and with `keys` also its key."""
@@ -101,7 +102,7 @@ class ReadMessages(beam.PTransform[PBegin, Any]):
             )
         position = position_of(self._uri, start)
         open_source(self._uri, position, self._options).close()  # fail now rather than on a worker
-        first = {"position": position, "unread": unread_rows(start)}
+        first = PollState(position, unread_rows(start))
         return Poll(self._uri, self._reader, self._options, self._keys, first, self._saves)
 
 
@@ -117,7 +118,7 @@ class WriteMessages(beam.PTransform[Any, Any]):
         super().__init__()
         self._uri, self._expansion_service, self._keyed = uri, expansion_service, keyed
 
-    def expand(self, rows: PCollection[Any]) -> Any:
+    def expand(self, rows: UserRows) -> Any:
         runner = _runners.runner_of(rows.pipeline)
         if self._uri.startswith(PUBSUB) and runner in _BEAMS_PUBSUB:
             require_client(self._uri)

@@ -14,10 +14,12 @@ from apache_beam.transforms.display import DisplayDataItem
 from fdstream._base.durations import Duration, parse_duration
 from fdstream._base.errors import InputError
 from fdstream.beam import _runners
+from fdstream.beam._runners import UserRows
 from fdstream.beam.messages import KeyMessage, Message
 from fdstream.beam.plan import Plan
 from fdstream.beam.row_batches import unpack
 from fdstream.beam.topology import Topology
+from fdstream.io.messages import Row
 from fdstream.io.saves import latest_save, pin_first_save
 from fdstream.model import Model
 from fdstream.monitor import Totals
@@ -28,9 +30,9 @@ from fdstream.streaming.save import Save
 
 
 class _Outputs(NamedTuple):
-    scores: PCollection[Any]
+    scores: UserRows
     models: PCollection[Model]
-    rejected: PCollection[dict[str, Any]]
+    rejected: PCollection[Row]
 
 
 class Calibrated(_Outputs):
@@ -48,7 +50,7 @@ class Calibrated(_Outputs):
     topology: Topology
 
     @cached_property
-    def metrics(self) -> PCollection[dict[str, Any]]:
+    def metrics(self) -> PCollection[Row]:
         """A dict for each key and window, as `fdstream.monitor.SCHEMA` describes."""
         label = f"{self.topology.plan.name}.Metrics"
         return _runners.apply(self.topology.metrics, label, beam.Map(itemgetter(0)))
@@ -96,7 +98,7 @@ class Calibrate(_runners.TransformWithLabels):
     def __init__(
         self,
         *,
-        labels: PCollection[Any] | None = None,
+        labels: UserRows | None = None,
         warm_start: str | os.PathLike[str] | None = None,
         state: str | os.PathLike[str] | None = None,
         save_every: Duration = "1m",
@@ -115,7 +117,7 @@ class Calibrate(_runners.TransformWithLabels):
         self._layout = Layout(shards=shards, id_buckets=id_buckets)
         self._settings = Settings.of(self._given)
 
-    def expand(self, rows: PCollection[Any]) -> Any:
+    def expand(self, rows: UserRows) -> Any:
         topology, scores = self._wire(self._plan(rows), rows)
         models = topology.changes | "Models" >> beam.FlatMap(_new_model)
         calibrated = Calibrated(scores, models, topology.rejected)
@@ -133,7 +135,7 @@ class Calibrate(_runners.TransformWithLabels):
             if value is not None
         }
 
-    def _plan(self, rows: PCollection[Any]) -> Plan:
+    def _plan(self, rows: UserRows) -> Plan:
         live = not rows.is_bounded or (self._labels is not None and not self._labels.is_bounded)
         if not rows.is_bounded:
             self._settings = replace(self._settings, timestamp=self._given.get("timestamp"))
@@ -151,7 +153,7 @@ class Calibrate(_runners.TransformWithLabels):
         name = _runners.current_label(rows.pipeline).replace("/", ".")
         return Plan(settings, self._layout, live, name, path, bool(path), live_saves=saves)
 
-    def _wire(self, plan: Plan, rows: PCollection[Any]) -> tuple[Topology, PCollection[Any]]:
+    def _wire(self, plan: Plan, rows: UserRows) -> tuple[Topology, UserRows]:
         topology = Topology(plan, rows, self._labels)
         return topology, unpack(topology.scored, rows.element_type)
 

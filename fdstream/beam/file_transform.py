@@ -6,7 +6,7 @@ its worker reads those rows again to score and write them.
 
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import IO, Any, NamedTuple
 
@@ -16,7 +16,7 @@ import pyarrow as pa
 from apache_beam.pvalue import PCollection, TaggedOutput
 
 from fdstream.beam import _runners
-from fdstream.beam._runners import Outputs
+from fdstream.beam._runners import Outputs, UserRows
 from fdstream.beam.calibrate import Calibrate
 from fdstream.beam.files import part_of
 from fdstream.beam.input_stats import InputStats
@@ -26,11 +26,11 @@ from fdstream.beam.routing import Routes, RouteScores
 from fdstream.beam.row_batches import ARROW, RowBatch, ScoredBatch
 from fdstream.beam.serving import SCORED
 from fdstream.beam.topology import Topology
-from fdstream.io.ahead import one_ahead
 from fdstream.io.digests import Identified
 from fdstream.io.drafts import Drafts
 from fdstream.io.files import Files
 from fdstream.io.output import Writer
+from fdstream.io.prefetch import prefetched
 from fdstream.monitor import Totals
 from fdstream.parse.events import Events
 from fdstream.streaming.groups import by_key, by_window, within
@@ -78,7 +78,7 @@ class CalibrateFiles(Calibrate):
         super().__init__(**arguments)
         self._rewriting = rewriting
 
-    def _wire(self, plan: Plan, rows: PCollection[Any]) -> tuple[Topology, PCollection[Any]]:
+    def _wire(self, plan: Plan, rows: UserRows) -> tuple[Topology, PCollection[Any]]:
         plan = replace(plan, saves=self._rewriting.saves, input_start=self._rewriting.input_start)
         topology = _FileTopology(self._rewriting, plan, rows, self._labels)
         return topology, topology.written
@@ -89,8 +89,8 @@ class _FileTopology(Topology):
         self,
         rewriting: Rewriting,
         plan: Plan,
-        rows: PCollection[Any],
-        labels: PCollection[Any] | None,
+        rows: UserRows,
+        labels: UserRows | None,
     ) -> None:
         self._rewriting = rewriting
         super().__init__(plan, rows, labels)
@@ -150,7 +150,7 @@ class _Rewrite(beam.DoFn):
     def __init__(self, plan: Plan, rewriting: Rewriting) -> None:
         self._settings, self._rewriting = plan.settings, rewriting
 
-    def process(self, group: tuple[int, Iterable[Message]], stats: InputStats) -> Iterator[Any]:
+    def process(self, group: tuple[int, Iterable[Message]], stats: InputStats) -> Outputs:
         (files, drafts, known, *_), number, written = self._rewriting, group[0], Written()
         parts = files.parts if drafts.count == 1 else [files.parts[number]]
         batches = (
@@ -176,7 +176,7 @@ class _Rewrite(beam.DoFn):
     ) -> Outputs:
         """Gives each key's rows as they were served, for the metrics."""
         scored = (self._score(batch, events, replies, written) for batch, events in batches)
-        for batch, events, served in one_ahead(scored):
+        for batch, events, served in prefetched(scored):
             writer.write(batch)
             for key, rows, of_key in by_key(events):
                 columns = RowBatch(ARROW, batch.select([]), of_key, of_key.time)

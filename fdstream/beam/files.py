@@ -9,7 +9,8 @@ import pyarrow as pa
 from apache_beam.pvalue import PBegin
 
 from fdstream.io.files import Files
-from fdstream.parse.marks import REPEATED_FILE
+from fdstream.io.messages import Row
+from fdstream.parse.internal_columns import REPEATED_FILE
 from fdstream.streaming.results import numbered, rejected_rows
 
 POSITION = "fdstream position"
@@ -49,7 +50,7 @@ def _reread(files: Files, numbers: Iterable[int]) -> Iterator[tuple[int, pa.Reco
         yield from numbered(files.read(files.parts[number]), number << _ROW_BITS)
 
 
-def position_of(record: dict[str, Any]) -> tuple[str, int, str]:
+def position_of(record: Row) -> tuple[str, int, str]:
     """The input, position and reason of a row of `ReadFiles` that `Calibrate` rejected."""
     return record["input"], record["row"][POSITION], record["reason"]
 

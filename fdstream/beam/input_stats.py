@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import or_
-from typing import Any
 
 import apache_beam as beam
 import pyarrow as pa
@@ -14,9 +13,9 @@ from apache_beam.transforms.window import GlobalWindows
 from fdstream._base.errors import InputError
 from fdstream.beam.counters import report
 from fdstream.parse.column_paths import has_path
-from fdstream.parse.negatives import Negatives
-from fdstream.parse.rows import Parsed
-from fdstream.parse.sources import missing_column
+from fdstream.parse.named_columns import missing_column
+from fdstream.parse.negative_labels import Negatives
+from fdstream.parse.rows import IS_MISSING, Parsed
 from fdstream.settings import Settings
 from fdstream.streaming.extent import Extent
 from fdstream.streaming.id_sample import IdSample
@@ -60,7 +59,7 @@ def stats_of(rows: Batch, parsed: Read, reader: Reader) -> InputStats:
 def _of_valid(rows: Batch, parsed: Parsed, reader: Reader) -> InputStats:
     if not len(parsed.events):
         for position, reason in parsed.rejected:
-            if (name := reason.removesuffix(" is missing")) != reason:
+            if (name := reason.removesuffix(IS_MISSING)) != reason:
                 return InputStats(missing=(name, tuple(rows[position])))
         return InputStats()
     stats = InputStats(
@@ -75,7 +74,10 @@ def _of_valid(rows: Batch, parsed: Parsed, reader: Reader) -> InputStats:
 
 
 def whole_stats(
-    parts: PCollection[Any], label: str, reader: Reader, extent_of: ExtentOf | None
+    parts: PCollection[tuple[bytes, InputStats]],
+    label: str,
+    reader: Reader,
+    extent_of: ExtentOf | None,
 ) -> AsSingleton:
     """A side input. It fails the job if a column that is needed is missing from every row."""
     if not parts.windowing.is_default():

@@ -19,6 +19,7 @@ from apache_beam.pvalue import PBegin, PCollection
 
 from fdstream._base.errors import InputError
 from fdstream.beam import _runners
+from fdstream.beam._runners import UserRows
 from fdstream.io.addresses import KAFKA, KafkaAddress, RefusedError
 from fdstream.io.jsonl import encode
 from fdstream.io.kafka_options import DISCOVERY, READER_ID, RESET, TIME_TYPE, for_java, reset_policy
@@ -40,7 +41,7 @@ _LOG = logging.getLogger(__name__)
 
 def read(
     begin: PBegin, address: KafkaAddress, expansion_service: str | None, position: object
-) -> PCollection[Any]:
+) -> PCollection[tuple[bytes, bytes | None]]:
     """Each message as (value, key), from the `position` of a save if one is given."""
     options, time_type = _CONSUMER | for_java(address), address.options.get(TIME_TYPE)
     if (reader_id := address.options.get(READER_ID)) and _GROUP not in options:
@@ -79,7 +80,7 @@ def read(
 
 
 def write(
-    rows: PCollection[Any], address: KafkaAddress, expansion_service: str | None, keyed: bool
+    rows: UserRows, address: KafkaAddress, expansion_service: str | None, keyed: bool
 ) -> None:
     options = for_java(address)
     try:

@@ -4,7 +4,6 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import TaggedOutput
@@ -25,6 +24,7 @@ from fdstream.streaming.join import Join
 from fdstream.streaming.join_check import JoinCheck, JoinStats, live_warning
 from fdstream.streaming.key_state import KeyState
 from fdstream.streaming.live_saves import SavePart
+from fdstream.streaming.metrics_state import MetricsState
 from fdstream.streaming.save_builder import StateType
 from fdstream.streaming.windowed_state import Snapshot
 
@@ -65,7 +65,7 @@ class BoundedJoinFn(beam.DoFn):
     def __init__(self, plan: Plan, kind: StateType) -> None:
         self._plan, self._kind = plan, kind
 
-    def process(self, group: tuple[bytes, Iterable[bytes]], stats: InputStats) -> Iterator[Any]:
+    def process(self, group: tuple[bytes, Iterable[bytes]], stats: InputStats) -> Outputs:
         settings, extent, buckets = self._plan.settings, stats.extent, self._plan.layout.id_buckets
         (number,), counts = parts_of(group[0]), Counter[str]()
         join = self._plan.builder.earlier_join(self._kind, number)
@@ -108,10 +108,11 @@ def check_join(
     return scores, warnings
 
 
-def timer_messages(_: bytes, plan: Plan, kind: StateType) -> Iterator[Message]:
+def timer_messages(_: bytes, plan: Plan, kind: str) -> Iterator[Message]:
     """Only times, so that a bucket releases its saved labels when due even if it gets no input."""
+    state: StateType = KeyState if kind == KeyState.KIND else MetricsState
     for bucket in range(plan.layout.id_buckets):
-        for labels in filter(None, plan.builder.earlier_join(kind, bucket).waiting_labels):
+        for labels in filter(None, plan.builder.earlier_join(state, bucket).waiting_labels):
             times = Events(time=labels.time.clip(min=plan.builder.clock)).to_fields()
             yield address(bucket), IDS.pack(is_labels=True, events=times, untaught=True)
 

@@ -1,9 +1,9 @@
 """Driving each key's `KeyState`, and sending its models to the shards that hold rows for them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import apache_beam as beam
 from apache_beam.pvalue import TaggedOutput
@@ -45,7 +45,7 @@ class BoundedLearnFn(beam.DoFn):
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
 
-    def process(self, group: tuple[bytes, Iterable[bytes]], stats: InputStats) -> Iterator[Any]:
+    def process(self, group: tuple[bytes, Iterable[bytes]], stats: InputStats) -> Outputs:
         builder, settings, counts = self._plan.builder, self._plan.settings, Counter[str]()
         (key,), extent = parts_of(group[0]), stats.extent
         state = builder.earlier_state(KeyState, key)

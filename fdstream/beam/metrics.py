@@ -1,7 +1,7 @@
 """Driving each key's `MetricsState`, with what was served and the learner's changes."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,7 +41,7 @@ class BoundedMetricsFn(beam.DoFn):
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
 
-    def process(self, group: tuple[bytes, Iterable[bytes]], stats: InputStats) -> Iterator[Any]:
+    def process(self, group: tuple[bytes, Iterable[bytes]], stats: InputStats) -> Outputs:
         state = self._plan.builder.earlier_state(MetricsState, *parts_of(group[0]))
         for data in group[1]:
             _add(state, KeyMessage.from_bytes(data), stats.extent)

@@ -7,7 +7,6 @@ from types import NoneType, UnionType
 from typing import Any, Optional, Union, get_args, get_origin
 
 import apache_beam as beam
-from apache_beam.pvalue import PCollection
 from apache_beam.transforms.window import TimestampedValue
 from apache_beam.typehints import schemas
 from apache_beam.typehints.row_type import RowTypeConstraint
@@ -16,6 +15,7 @@ from apache_beam.utils.timestamp import MIN_TIMESTAMP, Timestamp
 
 from fdstream._base.errors import InputError
 from fdstream.beam import _runners
+from fdstream.beam._runners import UserRows
 from fdstream.io.jsonl import to_plain
 from fdstream.parse.column_paths import as_dict
 
@@ -33,7 +33,7 @@ class PlainRows(beam.PTransform[Any, Any]):
     DataFrame for each distinct one.
     """
 
-    def expand(self, rows: PCollection[Any]) -> Any:
+    def expand(self, rows: UserRows) -> Any:
         try:
             plain_type = _plain_row_type(rows.element_type)
         except TypeError as error:
@@ -71,12 +71,12 @@ def _plain_type(hint: Any) -> Any:
     return str if hint in (*_TIMES, Decimal) else hint
 
 
-def _plain_row(row: Any, one_time: bool) -> Any:
+def _plain_row(row: object, one_time: bool) -> Any:
     plain = beam.Row(**_plain(as_dict(row)))
     return TimestampedValue(plain, MIN_TIMESTAMP) if one_time else plain
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> Any:
     if type(value) in _SCALARS:
         return value
     if isinstance(value, _TIMES):
@@ -97,8 +97,8 @@ class _Struct(dict[str, Any]):
     coder reads attributes, which may be called `values` or `items`.
     """
 
-    def __getattribute__(self, name: str) -> Any:
+    def __getattribute__(self, name: str) -> object:
         return self[name] if name in self else super().__getattribute__(name)
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple[type, tuple[object]]:
         return _Struct, (list(dict.items(self)),)

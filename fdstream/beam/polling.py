@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from itertools import compress, zip_longest
 from time import monotonic, sleep
-from typing import Any
+from typing import Any, Self
 
 import apache_beam as beam
 import numpy as np
@@ -16,6 +16,7 @@ from apache_beam.utils.shared import Shared
 from apache_beam.utils.timestamp import MIN_TIMESTAMP, Timestamp
 
 from fdstream._base.arrays import Ints
+from fdstream._base.codec import Fields, Record
 from fdstream.io.addresses import is_broker
 from fdstream.io.jsonl import encode
 from fdstream.io.kafka_clock import IDLE
@@ -34,11 +35,17 @@ MALFORMED, POSITIONS = "malformed", "positions"
 _POLL_SECONDS = 0.1  # how often a quiet source reports its watermark
 # Each poll starts a bundle in every stage. Without a pause those fill the cores, and rows queue.
 _PAUSE_SECONDS = 0.04
-_FINISHED = ""
+_FIRST, _FINISHED = "{}", ""
+
+_STATE = Record("position", "unread", "clock", "undecided", "closed", "parts")
+_CLOCK = Record(
+    *("step", "disorder", "lateness", "value", "rows", "longest_gap", "undecided", "returned"),
+    *("behind", "moved_at"),
+)
 
 
 class _PositionTracker(RestrictionTracker):
-    """The restriction is JSON text: the source's position, and a watermark kept from rows."""
+    """The restriction is a `PollState` as JSON."""
 
     def __init__(self, text: str) -> None:
         self._text, self._is_split = text, False
@@ -71,7 +78,7 @@ class _PositionTracker(RestrictionTracker):
 
 class _PositionProvider(beam.RestrictionProvider):
     def initial_restriction(self, element: bytes) -> str:
-        return "{}"
+        return _FIRST
 
     def create_tracker(self, restriction: str) -> _PositionTracker:
         return _PositionTracker(restriction)
@@ -98,12 +105,34 @@ class _Connection:
     """When the source last gave a row."""
 
 
+@dataclass
+class PollState:
+    """All that the next poll needs. As JSON it is the restriction, which a runner may store."""
+
+    position: object = None
+    unread: list[Row] = field(default_factory=list)
+    """Rows that come before the position's."""
+    clock: Fields | None = None
+    """The `RowWatermark` of a source that has no times."""
+    undecided: list[Row] = field(default_factory=list)
+    closed: int = rules.NEVER
+    """The windows before this one have closed."""
+    parts: int = 0
+    """How many it has given for saves."""
+
+    def to_json(self) -> str:
+        return encode(_STATE.of(self)).decode()
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        return cls(**_STATE.arguments(_STATE.of(cls()) | json.loads(text)))
+
+
 class Poll(beam.DoFn):
     """Emits rows at their source's time, and (bytes, reason) under `MALFORMED`.
 
     Pipes and files have no time. Given a `reader`, they follow their rows' own; else the clock.
-    `keys` is as for `ReadMessages`. `first` has the `position` to begin at, and the `unread` rows
-    from before it. With `saves`, the parts that those need go under `POSITIONS`.
+    `keys` is as for `ReadMessages`. With `saves`, the parts that those need go under `POSITIONS`.
     """
 
     def __init__(
@@ -112,7 +141,7 @@ class Poll(beam.DoFn):
         reader: Reader | None,
         options: FileOptions | None,
         keys: bool,
-        first: dict[str, Any],
+        first: PollState,
         saves: LiveSaves | None,
     ) -> None:
         self._first, self._saves = first, saves
@@ -131,21 +160,21 @@ class Poll(beam.DoFn):
     ) -> Iterator[Any]:
         if (restriction := tracker.current_restriction()) == _FINISHED:
             return
-        state = json.loads(restriction) or dict(self._first)
-        source = self._source_at(restriction, state["position"])
+        state = replace(self._first) if restriction == _FIRST else PollState.from_json(restriction)
+        source = self._source_at(restriction, state.position)
         sleep(max(self._connection.next_poll - monotonic(), 0))
         polled = source.poll(_POLL_SECONDS)
-        polled = replace(polled, rows=state.pop("unread", []) + polled.rows)
+        polled, state.unread = replace(polled, rows=state.unread + polled.rows), []
         self._connection.next_poll = monotonic() + _PAUSE_SECONDS * polled.caught_up
         if polled.rows:
             self._connection.heard = monotonic()
         rows, times, watermark = self._timed(polled, state)
-        state["position"] = source.position()
+        state.position = source.position()
         part = None
         if self._saves and self._reader and not is_broker(self._uri):
             reached = rules.FOREVER if polled.ended else watermark
             part = _save_part(self._saves, self._reader, rows, times, reached, state)
-        restriction = self._connection.restriction = encode(state).decode()
+        restriction = self._connection.restriction = state.to_json()
         if not tracker.try_claim(_FINISHED if polled.ended else restriction):
             self._connection.restriction = None
             return
@@ -163,7 +192,7 @@ class Poll(beam.DoFn):
         if not polled.ended:
             tracker.defer_remainder()
 
-    def _source_at(self, restriction: str, position: Any) -> Source:
+    def _source_at(self, restriction: str, position: object) -> Source:
         connection = self._connection
         if connection.source is not None and connection.restriction == restriction:
             connection.source.commit()  # the runner has taken all that was polled
@@ -175,7 +204,7 @@ class Poll(beam.DoFn):
         connection.source = open_source(self._uri, position, self._options, times, self._keys)
         return connection.source
 
-    def _timed(self, polled: Polled, state: dict[str, Any]) -> tuple[list[Row], Ints, int | None]:
+    def _timed(self, polled: Polled, state: PollState) -> tuple[list[Row], Ints, int | None]:
         """The rows that can go on, their times and the watermark. Updates the clock in `state`."""
         now, reader, quiet = wall_clock(), self._reader, monotonic() - self._connection.heard
         rows, watermark = polled.rows, polled.watermark
@@ -199,12 +228,12 @@ def _save_part(
     rows: list[Row],
     stamps: Ints,
     watermark: int | None,
-    state: dict[str, Any],
+    state: PollState,
 ) -> SavePart | None:
     """The position and these rows, if a save could be as of a time among or just after them."""
-    settings, before = saves.settings, state.get("closed", rules.NEVER)
+    settings, before = saves.settings, state.closed
     reached = before if watermark is None else (watermark - settings.lag_us) // settings.window_us
-    closed = state["closed"] = rules.FOREVER if watermark == rules.FOREVER else max(before, reached)
+    closed = state.closed = rules.FOREVER if watermark == rules.FOREVER else max(before, reached)
     boundary = saves.boundary_after(before)
     if closed < boundary and not (stamps // settings.window_us >= boundary).any():
         return None
@@ -216,10 +245,10 @@ def _save_part(
         for window, chosen in groups(arrival_windows(settings, own, stamps))
         if window >= boundary
     }
-    undecided = _as_lines(state.get("undecided", ()))
-    state["parts"] = state.get("parts", 0) + 1
-    snapshot = position_snapshot(reader.input, state["position"], by_window, undecided)
-    return SavePart(snapshot, closed - 1, state["parts"])
+    undecided = _as_lines(state.undecided)
+    state.parts += 1
+    snapshot = position_snapshot(reader.input, state.position, by_window, undecided)
+    return SavePart(snapshot, closed - 1, state.parts)
 
 
 def _as_lines(rows: Iterable[Row]) -> bytes:
@@ -227,20 +256,22 @@ def _as_lines(rows: Iterable[Row]) -> bytes:
 
 
 def _follow(
-    polled: Polled, reader: Reader, state: dict[str, Any], is_quiet: bool
+    polled: Polled, reader: Reader, state: PollState, is_quiet: bool
 ) -> tuple[list[Row], Ints, int | None]:
     """A row leaves at its own time. One whose time is wrong or late leaves at the earliest that it
     can, so the next step knows it by the difference. One that is undecided stays in `state`.
     """
-    clock = RowWatermark(**state["clock"]) if "clock" in state else RowWatermark.of(reader.settings)
+    clock = RowWatermark.of(reader.settings)
+    if state.clock is not None:
+        _CLOCK.restore(clock, state.clock)
     times, now, before = reader.arrivals(polled.rows), wall_clock(), clock.value
     is_timed = times != rules.NEVER
-    rows = [*state.get("undecided", ()), *compress(polled.rows, is_timed)]
+    rows = [*state.undecided, *compress(polled.rows, is_timed)]
     own = np.append(np.array(clock.undecided, np.int64), times[is_timed])
     wrong, undecided = clock.see(times[is_timed], now, is_quiet or polled.ended)
     if polled.ended:
         wrong[undecided], undecided = ~clock.end(), np.zeros_like(undecided)
-    state["clock"], state["undecided"] = asdict(clock), list(compress(rows, undecided))
+    state.clock, state.undecided = _CLOCK.of(clock), list(compress(rows, undecided))
     earliest = before if before != rules.NEVER else int(own[~wrong].min(initial=now))
     stamps = np.where(wrong, earliest, np.maximum(own, earliest))[~undecided]
     rows = [*compress(rows, ~undecided), *compress(polled.rows, ~is_timed)]

@@ -37,7 +37,7 @@ class PublishModels(beam.PTransform[Any, Any]):
             return keyed | beam.GroupByKey() | "Write" >> write
         return keyed | "Write" >> beam.ParDo(_PublishEach(self._folder, self._undo))
 
-    def display_data(self) -> dict[str, Any]:
+    def display_data(self) -> dict[str, object]:
         return {"folder": self._folder, "undo": self._undo}
 
 

@@ -77,7 +77,7 @@ class _Split(beam.DoFn):
     def setup(self) -> None:
         self._repeats = Repeats(self._plan.save, self._reader)
 
-    def process(self, events: Events) -> Iterator[Any]:
+    def process(self, events: Events) -> _runners.Outputs:
         suspects, counts = self._repeats.suspects(events), Counter[str]()
         if suspects.any():
             yield TaggedOutput(_SUSPECT, (b"", encode_events(events[suspects])))

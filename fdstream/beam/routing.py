@@ -2,11 +2,12 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import PCollection, TaggedOutput
+from apache_beam.utils.timestamp import Timestamp
 
 from fdstream._base.arrays import Ints
 from fdstream.beam import _runners
@@ -64,7 +65,7 @@ class Router(beam.DoFn):
     def start_bundle(self) -> None:
         self._combiner = MessageCombiner()
 
-    def finish_bundle(self) -> Iterator[Any]:
+    def finish_bundle(self) -> Outputs:
         report(self._counts)
         yield from _at_once(self._combiner.flush())
 
@@ -125,7 +126,7 @@ class RouteEvents(Router):
         super().__init__(plan, kind)
         self.tags += [TO_JOIN] * bool(plan.settings.id)
 
-    def process(self, scores: Events) -> Iterator[Any]:
+    def process(self, scores: Events) -> Outputs:
         yield from self._route(scores, rules.NEVER)
 
     def _route(self, scores: Events, arrival: int) -> Outputs:
@@ -135,7 +136,7 @@ class RouteEvents(Router):
 
 
 class RouteServed(RouteEvents):
-    def process(self, scored: ScoredBatch) -> Iterator[Any]:  # type: ignore[override]
+    def process(self, scored: ScoredBatch) -> Outputs:  # type: ignore[override]
         events = scored.events(self._settings)
         yield from self._route(events, self._arrival(scored.batch.stamps.min(), events.time))
 
@@ -152,7 +153,7 @@ class RouteScores(RouteEvents):
         self._turn = random.randrange(self._plan.layout.shards)
         self._marker = RepeatMarker.unless_saving(self._plan, Reader.of_scores(self._settings))
 
-    def process(self, batch: RowBatch) -> Iterator[Any]:  # type: ignore[override]
+    def process(self, batch: RowBatch) -> Outputs:  # type: ignore[override]
         settings, shard = self._settings, self._shard_for(batch)
         scores = self._marker.mark(batch, self._counts) if self._marker else batch.events
         arrival = self._arrival(batch.stamps.min(), scores.time)
@@ -185,7 +186,7 @@ class RouteScores(RouteEvents):
 class RouteLabelled(Router):
     """Sends on labels that have their event's score and time, and the join's new scores."""
 
-    def process(self, labelled: Events, time: Any = beam.DoFn.TimestampParam) -> Iterator[Any]:
+    def process(self, labelled: Events, time: Timestamp = _runners.TIMESTAMP) -> Outputs:
         settings = self._settings
         # What comes from a join arrives when the join sends it, whatever its own times.
         arrival = self._arrival(time.micros, None if settings.id else known_at(labelled, settings))
@@ -207,5 +208,5 @@ class RouteIds(Router):
         super().__init__(plan)
         self.tags = [TO_JOIN]
 
-    def process(self, labels: Events, time: Any = beam.DoFn.TimestampParam) -> Iterator[Any]:
+    def process(self, labels: Events, time: Timestamp = _runners.TIMESTAMP) -> Outputs:
         yield from self._to_join(labels, self._arrival(time.micros), is_labels=True)

@@ -11,6 +11,7 @@ import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 from apache_beam.pvalue import PCollection
+from apache_beam.transforms.window import BoundedWindow
 from apache_beam.typehints import Optional, schemas
 from apache_beam.utils.timestamp import Timestamp
 
@@ -20,7 +21,7 @@ from fdstream.beam import _runners
 from fdstream.beam.counters import report
 from fdstream.beam.plain import Fields, declared_fields
 from fdstream.parse.events import Events, Names
-from fdstream.parse.output_columns import ADDED_SCHEMA, MODEL_TIME, STATUS, displaced
+from fdstream.parse.output_columns import ADDED_SCHEMA, MODEL_TIME, STATUS, output_name
 from fdstream.settings import Settings
 from fdstream.streaming.groups import Rows
 from fdstream.streaming.predictions import Predictions
@@ -127,13 +128,13 @@ beam.coders.registry.register_coder(RowBatch, _BatchCoder)
 beam.coders.registry.register_coder(ScoredBatch, _BatchCoder)
 
 
-def unpack(scored: PCollection[ScoredBatch], element_type: object) -> PCollection[Any]:
+def unpack(scored: PCollection[ScoredBatch], element_type: object) -> _runners.UserRows:
     """Each row back in its own form, at its own event time. `element_type` is the input's."""
     rows = beam.FlatMap(_unpack).with_output_types(_output_type(element_type))
     return _runners.apply(scored, "Unpack", rows)
 
 
-def _unpack(scored: ScoredBatch, window: Any = beam.DoFn.WindowParam) -> Iterable[Any]:
+def _unpack(scored: ScoredBatch, window: BoundedWindow = _runners.WINDOW) -> Iterable[Any]:
     batch, served = scored.batch, scored.served
     served.count(counts := Counter[str]())
     report(counts)
@@ -166,7 +167,7 @@ def _output_type(element_type: Any) -> object:
     added = [(column.name, field_type(column)) for column in ADDED_SCHEMA]
 
     def with_added(own: Fields) -> Fields:
-        return [*((displaced(name, names), kind) for name, kind in own), *added]
+        return [*((output_name(name, names), kind) for name, kind in own), *added]
 
     hints = with_added(declared_fields(element_type))
     return _runners.row_type_with_hints(with_added(fields), hints)

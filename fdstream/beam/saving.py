@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import TaggedOutput
@@ -62,7 +61,7 @@ class BoundedRecordFn(beam.DoFn):
         if self._source == SCORES and (later := stats.extent.split(events, settings)[1]):
             self._read.held.append(later)
 
-    def finish_bundle(self) -> Iterator[Any]:
+    def finish_bundle(self) -> Iterator[_runners.WindowedValue]:
         if self._clock is not None:
             part = SavePart(self._read.snapshot(self._clock))
             yield _runners.stamped(part.to_bytes(), _runners.EARLIEST)
@@ -92,7 +91,7 @@ class LiveRecordFn(beam.DoFn):
     def start_bundle(self) -> None:
         self._read: dict[int, RowsRead] = {}
 
-    def process(self, batch: RowBatch) -> Iterator[Any]:
+    def process(self, batch: RowBatch) -> Outputs:
         settings, counts = self._plan.settings, Counter[str]()
         events = self._marker.mark(batch, counts)
         arrivals = arrival_windows(settings, self._reader.arrival(events), batch.stamps)
@@ -103,7 +102,7 @@ class LiveRecordFn(beam.DoFn):
             yield TaggedOutput(BATCHES, _runners.stamped(part, stamp))
         report(counts)
 
-    def finish_bundle(self) -> Iterator[Any]:
+    def finish_bundle(self) -> Outputs:
         for window, read in self._read.items():
             part = SavePart(read.snapshot(rules.start(self._plan.settings, window)), window)
             yield TaggedOutput(

@@ -9,14 +9,16 @@ import apache_beam as beam
 import numpy as np
 from apache_beam.pvalue import PCollection
 from apache_beam.transforms.trigger import AccumulationMode
-from apache_beam.transforms.window import FixedWindows
+from apache_beam.transforms.window import FixedWindows, IntervalWindow
 from apache_beam.utils.timestamp import Duration
 
 from fdstream._base.durations import to_datetime
 from fdstream._base.errors import InputError
 from fdstream.beam import _runners
+from fdstream.beam._runners import UserRows
 from fdstream.beam.batching import pack
 from fdstream.beam.row_batches import RowBatch, ScoredBatch, unpack
+from fdstream.io.messages import Row
 from fdstream.model import Model, load
 from fdstream.model.fermi_dirac import FermiDirac
 from fdstream.settings import Settings
@@ -94,7 +96,7 @@ class WindowStatistics(beam.PTransform[Any, Any]):
         if len(self._settings.scores) > 1:
             raise InputError("N and E belong to one score column")
 
-    def expand(self, rows: PCollection[Any]) -> Any:
+    def expand(self, rows: UserRows) -> Any:
         settings = self._settings
         if not rows.is_bounded:
             settings = replace(settings, timestamp=self._column)
@@ -122,7 +124,7 @@ def _sketches(batch: RowBatch, settings: Settings) -> Iterator[Any]:
 
 
 def _statistics(
-    keyed: tuple[str, ScoreSketch], settings: Settings, window: Any = beam.DoFn.WindowParam
+    keyed: tuple[str, ScoreSketch], settings: Settings, window: IntervalWindow = _runners.WINDOW
 ) -> dict[str, Any]:
     key, sketch = keyed
     return {
@@ -137,8 +139,8 @@ def _statistics(
 
 
 class Applied(NamedTuple):
-    scores: PCollection[Any]
-    rejected: PCollection[dict[str, Any]]
+    scores: UserRows
+    rejected: PCollection[Row]
 
 
 class ApplyModel(beam.PTransform[Any, Any]):
@@ -152,7 +154,7 @@ class ApplyModel(beam.PTransform[Any, Any]):
         self._model = model if isinstance(model, Model) else load(os.fspath(model))
         self._reader = fixed_reader(self._model, **columns)
 
-    def expand(self, rows: PCollection[Any]) -> Any:
+    def expand(self, rows: UserRows) -> Any:
         batches, rejected, _ = pack(rows, "Pack", self._reader, own_windows=True)
         scored = batches | "Serve" >> beam.Map(_apply, self._model, self._reader.settings)
         return Applied(unpack(scored, rows.element_type), rejected)

@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import apache_beam as beam
 from apache_beam.coders import BytesCoder
@@ -12,7 +12,9 @@ from apache_beam.pvalue import PCollection
 from apache_beam.transforms import userstate
 from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.transforms.userstate import BagRuntimeState as Bag
+from apache_beam.transforms.userstate import BaseTimer
 from apache_beam.transforms.userstate import ReadModifyWriteRuntimeState as Value
+from apache_beam.utils.timestamp import Timestamp
 
 from fdstream._base.errors import InputError
 from fdstream.beam import _runners
@@ -23,13 +25,14 @@ from fdstream.beam.plan import Plan
 
 # Savepoints know the steps by this label, and their state by these names. All of it is bytes.
 _LABEL = "StatefulFn"
-_HEADER, _BODY, _LATEST = (
-    beam.DoFn.StateParam(userstate.ReadModifyWriteStateSpec(name, BytesCoder()))
-    for name in ("front", "core", "latest")
-)
-_INBOX, _HISTORY = (
-    beam.DoFn.StateParam(userstate.BagStateSpec(name, BytesCoder())) for name in ("inbox", "past")
-)
+_STATE = [
+    *(
+        userstate.ReadModifyWriteStateSpec(name, BytesCoder())
+        for name in ("front", "core", "latest")
+    ),
+    *(userstate.BagStateSpec(name, BytesCoder()) for name in ("inbox", "past")),
+]
+_HEADER, _BODY, _LATEST, _INBOX, _HISTORY = (cast(Any, beam.DoFn.StateParam(s)) for s in _STATE)
 
 
 @dataclass
@@ -46,8 +49,8 @@ class KeyContext:
     inbox: Bag
     """The messages that the body has not taken in yet."""
     history: Bag
-    timer: userstate.BaseTimer
-    real_timer: userstate.BaseTimer | None
+    timer: BaseTimer
+    real_timer: BaseTimer | None
 
     def set_timer(self, time: int) -> None:
         """Call `on_timer` once the watermark passes this time."""
@@ -114,21 +117,21 @@ def _as_dofn(step: StatefulStep, timer_name: str) -> beam.DoFn:
     """A class of its own each time, as Beam reads a timer's name from the method's signature."""
     spec = userstate.TimerSpec(timer_name, TimeDomain.WATERMARK)
     real_spec = userstate.TimerSpec(f"{timer_name}-real", TimeDomain.REAL_TIME)
-    timer_param = beam.DoFn.TimerParam(spec)
-    real_param = beam.DoFn.TimerParam(real_spec) if step.uses_real_time else None
+    timer_param: Any = beam.DoFn.TimerParam(spec)
+    real_param: Any = beam.DoFn.TimerParam(real_spec) if step.uses_real_time else None
 
     def callback(name: str, handle: Callable[[KeyContext], Outputs]) -> Callable[..., Outputs]:
         def method(
             self: beam.DoFn,
-            key: Any = beam.DoFn.KeyParam,
-            time: Any = beam.DoFn.TimestampParam,
-            header: Any = _HEADER,
-            body: Any = _BODY,
-            latest: Any = _LATEST,
-            inbox: Any = _INBOX,
-            history: Any = _HISTORY,
-            timer: Any = timer_param,
-            real_timer: Any = real_param,
+            key: bytes = _runners.KEY,
+            time: Timestamp = _runners.TIMESTAMP,
+            header: Value = _HEADER,
+            body: Value = _BODY,
+            latest: Value = _LATEST,
+            inbox: Bag = _INBOX,
+            history: Bag = _HISTORY,
+            timer: BaseTimer = timer_param,
+            real_timer: BaseTimer | None = real_param,
         ) -> Outputs:
             state = header, body, latest, inbox, history, timer, real_timer
             yield from handle(KeyContext(key, _runners.from_timer(time), *state))
@@ -144,15 +147,15 @@ def _as_dofn(step: StatefulStep, timer_name: str) -> beam.DoFn:
         def process(
             self,
             element: Message,
-            time: Any = beam.DoFn.TimestampParam,
-            header: Any = _HEADER,
-            body: Any = _BODY,
-            latest: Any = _LATEST,
-            inbox: Any = _INBOX,
-            history: Any = _HISTORY,
-            timer: Any = timer_param,
-            real_timer: Any = real_param,
-        ) -> Iterator[Any]:
+            time: Timestamp = _runners.TIMESTAMP,
+            header: Value = _HEADER,
+            body: Value = _BODY,
+            latest: Value = _LATEST,
+            inbox: Bag = _INBOX,
+            history: Bag = _HISTORY,
+            timer: BaseTimer = timer_param,
+            real_timer: BaseTimer | None = real_param,
+        ) -> Outputs:
             state = header, body, latest, inbox, history, timer, real_timer
             yield from step.on_message(KeyContext(element[0], time.micros, *state), element[1])
             report(step.counts)

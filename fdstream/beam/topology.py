@@ -17,6 +17,7 @@ from apache_beam.pvalue import AsSingleton, PCollection
 
 from fdstream.beam import routing, saving
 from fdstream.beam._runners import (
+    UserRows,
     apply,
     apply_tagged,
     as_side_input,
@@ -47,7 +48,9 @@ from fdstream.beam.routing import TO_BUFFER, TO_JOIN, TO_KEYS, TO_SHARDS, Routes
 from fdstream.beam.row_batches import DICTS, RowBatch, ScoredBatch
 from fdstream.beam.serving import SCORED, LiveServeStep, serve_group
 from fdstream.beam.settings_check import check_settings
+from fdstream.io.messages import Row
 from fdstream.io.waiting_rows import waiting_rows
+from fdstream.monitor import Totals
 from fdstream.parse.events import Events
 from fdstream.settings import Settings
 from fdstream.streaming.join_check import JoinStats
@@ -61,7 +64,7 @@ from fdstream.streaming.save_builder import StateType
 class Topology:
     """Builds the scoring path at once. The metrics and the saves are built only if asked for."""
 
-    def __init__(self, plan: Plan, rows: PCollection[Any], labels: PCollection[Any] | None) -> None:
+    def __init__(self, plan: Plan, rows: UserRows, labels: UserRows | None) -> None:
         self.plan, self._pipeline, save = plan, rows.pipeline, plan.save
         self._parts: list[PCollection[bytes]] = []
         self._has_metrics = False
@@ -92,7 +95,7 @@ class Topology:
         self.scored = self._serve(routes, learned[REPLIES])
 
     @cached_property
-    def metrics(self) -> PCollection[Any]:
+    def metrics(self) -> PCollection[tuple[Row, Totals]]:
         """Each key's and window's row of metrics, with its `Totals`."""
         plan, routes, prefix = self.plan, Routes(), f"{self.plan.name}.Metrics."
         self._has_metrics = True
@@ -186,7 +189,7 @@ class Topology:
         waiting = self._pipeline | "Start" >> beam.Impulse() | "Waiting" >> read
         return apply((batches, waiting), "WithWaiting", beam.Flatten())
 
-    def _read_labels(self, rows: PCollection[Any]) -> PCollection[Events]:
+    def _read_labels(self, rows: UserRows) -> PCollection[Events]:
         plan, reader = self.plan, Reader.of_labels(self.plan.settings)
         batches, rejected, self._label_stats = pack(rows, "PackLabels", reader)
         self.rejected = (self.rejected, rejected) | "Rejected" >> beam.Flatten()
@@ -203,7 +206,7 @@ class Topology:
             self._resume(routes, prefix, kind, plan.save)
         elif plan.live_saves and plan.save and plan.settings.id:
             start = self._pipeline | f"{prefix}StartJoin" >> beam.Impulse()
-            timers = start | f"{prefix}JoinTimers" >> beam.FlatMap(timer_messages, plan, kind)
+            timers = start | f"{prefix}JoinTimers" >> beam.FlatMap(timer_messages, plan, kind.KIND)
             routes.streams[TO_JOIN].append(timers)
         if labelled is not None:
             if plan.settings.id:
@@ -242,7 +245,7 @@ class Topology:
             self._check_join(outputs[STATS])
         return outputs[JOINED]
 
-    def _check_join(self, stats: PCollection[Any]) -> None:
+    def _check_join(self, stats: PCollection[tuple[bytes, JoinStats]]) -> None:
         """The learners wait for the input's stats, so from here on those wait for this check."""
         check = beam.Map(check_join, self.plan, self._stats, self._label_stats)
         checked = in_one_group(stats, "Stats", JoinStats()) | "CheckJoin" >> check

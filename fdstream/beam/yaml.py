@@ -15,13 +15,14 @@ from apache_beam.typehints.row_type import RowTypeConstraint
 from apache_beam.utils.timestamp import Timestamp
 
 from fdstream._base.errors import InputError
-from fdstream.beam import calibrate
+from fdstream.beam import _runners, calibrate
 from fdstream.beam.plain import Fields
 from fdstream.beam.publish import PublishModels
 from fdstream.beam.row_batches import field_type
 from fdstream.io.jsonl import to_plain
+from fdstream.io.messages import Row
 from fdstream.monitor import SCHEMA
-from fdstream.parse.output_columns import ADDED_SCHEMA, displaced
+from fdstream.parse.output_columns import ADDED_SCHEMA, output_name
 
 # Beam YAML's own name for the main output of a transform that has others.
 _MAIN = "good"
@@ -98,7 +99,7 @@ def _fields(name: str, rows: Any) -> Fields:
         ) from error
 
 
-def _fail(record: dict[str, Any]) -> NoReturn:
+def _fail(record: Row) -> NoReturn:
     row = _unstamped(record["row"])
     raise InputError(
         f"a row of the {record['input']} was rejected, as {record['reason']}: {row}. "
@@ -119,7 +120,7 @@ def _to_error_rows(fields: dict[str, Fields]) -> beam.ParDo:
     return rows
 
 
-def _error_row(record: dict[str, Any], fields: list[str]) -> beam.Row:
+def _error_row(record: Row, fields: list[str]) -> beam.Row:
     row = beam.Row(**_unstamped(record["row"]))
     elements = dict.fromkeys(fields) | {_ELEMENTS[record["input"]]: row}
     return beam.Row(**elements, msg=record["reason"], stack="")
@@ -128,7 +129,7 @@ def _error_row(record: dict[str, Any], fields: list[str]) -> beam.Row:
 def _to_rows(schema: pa.Schema, own: Fields) -> beam.ParDo:
     """From dicts to rows that have the fields of this schema, after any of their own."""
     times = [field.name for field in schema if pa.types.is_timestamp(field.type)]
-    fields = [(displaced(name, dict(own)), kind) for name, kind in own]
+    fields = [(output_name(name, dict(own)), kind) for name, kind in own]
     fields += [(field.name, field_type(field, time_type=str)) for field in schema]
     rows: beam.ParDo = beam.Map(_row, times).with_output_types(
         RowTypeConstraint.from_fields(fields)
@@ -136,15 +137,15 @@ def _to_rows(schema: pa.Schema, own: Fields) -> beam.ParDo:
     return rows
 
 
-def _row(values: dict[str, Any], times: list[str]) -> Any:
+def _row(values: Row, times: list[str]) -> Any:
     texts = {name: to_plain(values[name]) for name in times if values[name] is not None}
     row = beam.Row(**_unstamped(values) | texts)
     return TimestampedValue(row, Timestamp(micros=values[_STAMP])) if _STAMP in values else row
 
 
-def _stamped(row: Any, timestamp: Any = beam.DoFn.TimestampParam) -> dict[str, Any]:
+def _stamped(row: Any, timestamp: Timestamp = _runners.TIMESTAMP) -> Row:
     return {**row._asdict(), _STAMP: timestamp.micros}
 
 
-def _unstamped(values: dict[str, Any]) -> dict[str, Any]:
+def _unstamped(values: Row) -> Row:
     return {name: value for name, value in values.items() if name != _STAMP}

@@ -19,7 +19,7 @@ from fdstream.cli import on_beam
 from fdstream.cli.beam_publish import Destinations, Input, publish, read_receipt
 from fdstream.cli.job import Job
 from fdstream.io.drafts import Drafts
-from fdstream.io.files import FileOptions
+from fdstream.io.options import FileOptions
 from fdstream.io.output import Output
 from fdstream.io.paths import expand
 from fdstream.io.saves import latest_save

@@ -130,11 +130,11 @@ def _check_live_inputs(job: Job) -> None:
 
 def _report(path: str, output: str, settings: Settings, options: FileOptions) -> None:
     from fdstream.io.files import Files
-    from fdstream.parse.output_columns import displaced
+    from fdstream.parse.output_columns import output_name
     from fdstream.report import write_report
 
     as_written = replace(
-        settings, score=[displaced(name, settings.scores) for name in settings.scores]
+        settings, score=[output_name(name, settings.scores) for name in settings.scores]
     )
     write_report(path, Files([output], FileOptions(decimal=options.decimal)), as_written)
     print(f"The report is in {path}")

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from fdstream.backtest import compare
     from fdstream.io.files import Files
-    from fdstream.monitor.reading import timed_if_possible
+    from fdstream.parse.event_reader import timed_if_possible
 
     files = Files(args.inputs, from_flags(args, FileOptions))
     result = compare(files.batches, timed_if_possible(from_flags(args, Settings), files.has))

@@ -16,11 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from fdstream.io.saves import latest_save, read_save
     from fdstream.model import load
-    from fdstream.report import explanation, saves
+    from fdstream.report import models, saves
 
     path = latest_save(args.path) or args.path
     if path.endswith(".fdstate"):
         facts, explain = saves.facts_of(read_save(path), path), saves.explain
     else:
-        facts, explain = explanation.facts_of(load(path)), explanation.explain
+        facts, explain = models.facts_of(load(path)), models.explain
     print(json.dumps(facts, indent=2) if args.json else explain(facts))

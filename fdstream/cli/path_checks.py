@@ -11,14 +11,14 @@ from fdstream import storage
 from fdstream._base.errors import InputError
 from fdstream.cli.job import Job
 from fdstream.io.addresses import KAFKA, PUBSUB, WATCH, KafkaAddress, is_broker, pubsub_path
+from fdstream.io.file_names import is_hidden
 from fdstream.io.live import is_appendable
-from fdstream.io.names import is_hidden
+from fdstream.io.locations import Inputs, identities
 from fdstream.io.options import FORMATS, FileOptions, format_of
 from fdstream.io.output import Output, shard_name
 from fdstream.io.paths import refuse_to_overwrite
-from fdstream.io.places import Inputs, identities
 from fdstream.io.published import LATEST
-from fdstream.io.tables import Tables
+from fdstream.io.table_formats import Tables
 from fdstream.local.outputs import default_path
 from fdstream.storage import identity
 

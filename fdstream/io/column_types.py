@@ -17,10 +17,10 @@ from fdstream.io.parquet_input import ParquetFile
 from fdstream.io.rendering import to_texts
 from fdstream.parse.arrow_types import periods_as_times, with_leaves
 from fdstream.parse.columns import as_mask, with_decimal_points
+from fdstream.parse.internal_columns import HEADER
 from fdstream.parse.json_columns import SMALL_INTEGERS
-from fdstream.parse.marks import HEADER
-from fdstream.parse.output_columns import displaced
-from fdstream.parse.sources import decimal_of
+from fdstream.parse.named_columns import decimal_of
+from fdstream.parse.output_columns import output_name
 from fdstream.parse.times import read_times
 from fdstream.parse.values import BLANKS
 from fdstream.settings import Settings
@@ -71,11 +71,11 @@ class ColumnTypes:
         for name in {name for partition in files.partitions.values() for name in partition}:
             found.setdefault(name, {pa.string()})
         common = {
-            displaced(name, found): _common_type(types, partial(_to_be_cast, parquet_files, name))
+            output_name(name, found): _common_type(types, partial(_to_be_cast, parquet_files, name))
             for name, types in found.items()
         }
         differ = any(len(types) > 1 for types in found.values())
-        return cls(common, frozenset(displaced(name, found) for name in quantities), differ)
+        return cls(common, frozenset(output_name(name, found) for name in quantities), differ)
 
     def type_of(self, name: str) -> pa.DataType:
         return self.types.get(name, pa.string())

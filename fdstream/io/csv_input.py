@@ -18,8 +18,8 @@ from fdstream.io.csv_quoting import count_quotes, needs_backslash, with_doubled_
 from fdstream.io.options import FileOptions
 from fdstream.io.text import LONGEST_ROW, Progress, TextFile, open_text, wrong_encoding
 from fdstream.parse.columns import as_mask
-from fdstream.parse.marks import DECIMAL, HEADER, UNREADABLE_LINE
-from fdstream.parse.sources import missing_column, repeated_column
+from fdstream.parse.internal_columns import DECIMAL, HEADER, UNREADABLE_LINE
+from fdstream.parse.named_columns import missing_column, repeated_column
 
 DELIMITERS = "\t;,|"  # of two that fit equally, the first is less likely to be part of a cell
 _HEAD = 2**16  # characters from which the delimiter and the decimal marks are taken

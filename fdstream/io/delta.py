@@ -12,7 +12,7 @@ from fdstream import storage
 from fdstream._base.arrays import Ints
 from fdstream._base.errors import InputError
 from fdstream.io.parquet_input import ParquetFile
-from fdstream.io.tables import Table
+from fdstream.io.table_formats import Table
 from fdstream.io.text import Progress
 from fdstream.storage.stores import store_for
 

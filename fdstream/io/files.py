@@ -19,11 +19,11 @@ from fdstream.io.paths import expand
 from fdstream.io.selection import Partition
 from fdstream.io.text import Progress
 from fdstream.parse.column_paths import roots_of
-from fdstream.parse.marks import JSON_LINE, UNREADABLE_LINE
+from fdstream.parse.internal_columns import JSON_LINE, UNREADABLE_LINE
+from fdstream.parse.named_columns import missing_column, nested_names
 from fdstream.parse.nested_columns import column_at, holds
-from fdstream.parse.sources import missing_column, nested_names
 
-__all__ = ["FileOptions", "Files", "Part"]
+__all__ = ["Files", "Part"]
 
 InputFile = CsvFile | JsonLinesFile | ParquetFile
 _File = TypeVar("_File", bound=InputFile)

@@ -10,7 +10,7 @@ from fdstream._base.errors import InputError
 from fdstream.io.options import FileOptions
 from fdstream.io.text import Progress, open_text, wrong_encoding
 from fdstream.parse import json_columns, json_lines
-from fdstream.parse.marks import JSON_LINE, UNREADABLE_LINE
+from fdstream.parse.internal_columns import JSON_LINE, UNREADABLE_LINE
 
 MAX_KEYS = 5000
 """As columns. The size of such an output is its rows times its keys, however few a row has."""

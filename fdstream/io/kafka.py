@@ -22,7 +22,7 @@ from confluent_kafka import (
 
 from fdstream._base.durations import SECOND, from_datetime
 from fdstream._base.errors import InputError
-from fdstream.io import kafka_clock, pauses
+from fdstream.io import idle_timeout, kafka_clock
 from fdstream.io.addresses import KafkaAddress
 from fdstream.io.kafka_admin import position_name
 from fdstream.io.kafka_client import CONNECT_SECONDS, connect, lost_offset, reported
@@ -209,7 +209,7 @@ class KafkaSource(Source):
             partitions = topics[self._address.topic].partitions
         reachable = bool(partitions) and all(each.leader >= 0 for each in partitions.values())
         now = wall_clock()
-        was_suspended = now - self._checked > pauses.LONGEST
+        was_suspended = now - self._checked > idle_timeout.LONGEST
         if self._reachable and not reachable:
             _LOG.warning("%s does not answer; waiting for it", self._address)
         if reachable and (was_suspended or not self._reachable):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fdstream._base.durations import SECOND
-from fdstream.io import pauses
+from fdstream.io import idle_timeout
 from fdstream.streaming.rules import NEVER
 from fdstream.streaming.watermark import RowWatermark
 from fdstream.streaming.wrong_times import TOLERANCE
@@ -54,7 +54,7 @@ def busy(partitions: list[Partition], now: int) -> list[Partition]:
     # topic held at the start is old in any case, and rows would pile up behind an ended partition.
     ages = [each.heard - each.last for each in partitions if each.last is not None]
     age = min(ages, default=0) if all(each.caught_up_once for each in partitions) else 0
-    pause = pauses.longest_after(age, IDLE)
+    pause = idle_timeout.idle_timeout_after(age, IDLE)
     return [each for each in partitions if not each.at_end or now - each.heard < pause]
 
 

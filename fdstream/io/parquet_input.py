@@ -11,7 +11,7 @@ from fdstream import storage
 from fdstream._base.errors import InputError
 from fdstream.io.text import Progress
 from fdstream.parse.arrow_types import schema_with_leaves, unviewed
-from fdstream.parse.sources import repeated_column
+from fdstream.parse.named_columns import repeated_column
 
 _PIECE_ROWS = 2**21
 _BATCH_ROWS = 2**18

@@ -10,10 +10,10 @@ from itertools import takewhile
 from fdstream import storage
 from fdstream._base.errors import InputError
 from fdstream.io.delta import DeltaEntry, live_files
-from fdstream.io.names import is_data_without_ending, unsupported_ending
+from fdstream.io.file_names import is_data_without_ending, unsupported_ending
 from fdstream.io.options import FORMATS, input_format
 from fdstream.io.selection import Match, Partition, Selection, in_order, partition_of, steps_of
-from fdstream.io.tables import DELTA, SPARK, Table, Tables
+from fdstream.io.table_formats import DELTA, SPARK, Table, Tables
 from fdstream.storage import identity, in_real_folder
 
 UNKNOWN_ENDING = "no known ending; --format reads such files"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fdstream._base.durations import SECOND
-from fdstream.io import pauses
+from fdstream.io import idle_timeout
 
 LATELY = 5 * SECOND
 """How long a new message holds the watermark back. An old one holds it for longer."""
@@ -26,7 +26,7 @@ class Clock:
         self._last_poll, self._last_delivery = now, 0
         self._newest: int | None = None
         self._holds: deque[_Hold] = deque()  # in order of time
-        self._frozen_until = pauses.LONGEST
+        self._frozen_until = idle_timeout.LONGEST
         if watermark is not None:  # what a killed job had leased is delivered after the rest
             self._observe([watermark], now)
 
@@ -39,7 +39,7 @@ class Clock:
         if reachable:
             self.elapsed += max(0, min(now - self._last_poll, LATELY))
         else:
-            self._frozen_until = self.elapsed + pauses.LONGEST
+            self._frozen_until = self.elapsed + idle_timeout.LONGEST
         self._last_poll = now
         if times:
             self._observe(times, now)
@@ -52,7 +52,7 @@ class Clock:
 
     def _observe(self, times: Sequence[int], now: int) -> None:
         oldest = min(times)
-        wait = pauses.longest_after(now - oldest, LATELY)
+        wait = idle_timeout.idle_timeout_after(now - oldest, LATELY)
         # The first messages of a backlog need not be its oldest.
         if self._newest is None or (wait > LATELY and not self._holds):
             self._frozen_until = self.elapsed + wait

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from fdstream import storage
-from fdstream.io.names import any_hidden, is_auxiliary, is_hidden, is_rejected_rows
+from fdstream.io.file_names import any_hidden, is_auxiliary, is_hidden, is_rejected_rows
 from fdstream.io.options import input_format
 from fdstream.storage import identity, in_real_folder
 

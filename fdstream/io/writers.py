@@ -15,8 +15,8 @@ from fdstream.io.rendering import csv_cells, json_values
 from fdstream.parse import json_columns, json_lines
 from fdstream.parse.arrow_types import periods_as_times
 from fdstream.parse.columns import as_mask, concatenate, joined, plain
-from fdstream.parse.marks import HEADER, JSON_LINE, UNREADABLE_LINE
-from fdstream.parse.output_columns import ADDED, DISPLACED_PREFIX, STATUS, displaced
+from fdstream.parse.internal_columns import HEADER, JSON_LINE, UNREADABLE_LINE
+from fdstream.parse.output_columns import ADDED, DISPLACED_PREFIX, STATUS, output_name
 
 Columns = dict[str, tuple[pa.Field, pa.Array]]
 
@@ -35,7 +35,7 @@ _SCHEMA_COPIES = (
 class CsvWriter:
     def __init__(self, file: BinaryIO, names: Sequence[str], delimiter: str) -> None:
         self._file, self._inputs, self._delimiter = file, names, delimiter
-        self._names = [displaced(name, names) for name in names]
+        self._names = [output_name(name, names) for name in names]
         self.started = False
 
     def write(self, batch: pa.RecordBatch) -> None:
@@ -134,7 +134,7 @@ class ParquetWriter:
             self._writer.close()
 
     def _start(self, first: pa.Schema, columns: Columns) -> pq.ParquetWriter:
-        inputs = [displaced(name, self._names) for name in self._names]
+        inputs = [output_name(name, self._names) for name in self._names]
         fields = {name: pa.field(name, self._types.type_of(name)) for name in inputs}
         for name, (field, _) in columns.items():
             is_same = name in fields and field.type == fields[name].type
@@ -187,7 +187,7 @@ def _columns_of(batch: pa.RecordBatch, keys: Sequence[str] | None) -> Columns:
     if keys is not None and JSON_LINE in batch.schema.names:
         found = json_columns.top_level(batch.column(JSON_LINE), keys)
         rest = [pair for pair in pairs if pair[0].name != JSON_LINE]
-        fields = [field.with_name(displaced(field.name, keys)) for field in found.schema]
+        fields = [field.with_name(output_name(field.name, keys)) for field in found.schema]
         pairs = [*zip(fields, found.columns, strict=True), *rest]
     columns = {field.name: (field, column) for field, column in pairs}
     _, unreadable = columns.pop(UNREADABLE_LINE, (None, pa.nulls(0)))
@@ -236,6 +236,6 @@ def _with_displaced_keys(lines: pa.Array) -> pa.Array:
 def _displace_keys(line: str) -> bytes:
     row = json.loads(line)
     if not row.keys().isdisjoint(ADDED):
-        row = {displaced(name, row): value for name, value in row.items()}
+        row = {output_name(name, row): value for name, value in row.items()}
         line = json.dumps(row, ensure_ascii=False, separators=(",", ":"))
     return line.encode(errors="backslashreplace")

@@ -21,7 +21,7 @@ from fdstream.model import Model
 from fdstream.model.ensemble import Ensemble
 from fdstream.parse.array_inputs import as_scores, teaching
 from fdstream.parse.member_scores import column_names, member_scores
-from fdstream.parse.negatives import Negatives, NegativeTracker
+from fdstream.parse.negative_labels import Negatives, NegativeTracker
 from fdstream.parse.segment_names import as_segments
 from fdstream.settings import Settings
 from fdstream.sketch import ScoreSketch

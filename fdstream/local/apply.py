@@ -10,8 +10,9 @@ import numpy as np
 
 from fdstream import storage
 from fdstream._base.errors import InputError
-from fdstream.io.ahead import one_ahead
-from fdstream.io.files import FileOptions, Files
+from fdstream.io.files import Files
+from fdstream.io.options import FileOptions
+from fdstream.io.prefetch import prefetched
 from fdstream.io.published import LATEST, read_latest
 from fdstream.local.options import Progress, RunOptions
 from fdstream.local.outputs import RowWriter
@@ -37,7 +38,7 @@ def apply_to_files(
     files.require(reader.columns)
     with ExitStack() as stack:
         writer = RowWriter(job, files, reader.settings, stack)
-        for batch in one_ahead(files.batches(progress=progress("scoring", files.size, "B"))):
+        for batch in prefetched(files.batches(progress=progress("scoring", files.size, "B"))):
             parsed, results = reader.read(batch), Results(BytesIO())
             served = serve_fixed(models, parsed.events, reader.settings)
             results.add(np.arange(len(batch)) if parsed.kept is None else parsed.kept, served)

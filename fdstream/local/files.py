@@ -5,8 +5,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import IO
 
-from fdstream.io.ahead import one_ahead
-from fdstream.io.files import FileOptions
+from fdstream.io.options import FileOptions
+from fdstream.io.prefetch import prefetched
 from fdstream.local.backfill import BackfillRun
 from fdstream.local.inputs import FileInput
 from fdstream.local.models import ModelWriter
@@ -14,6 +14,7 @@ from fdstream.local.options import Progress, RunOptions
 from fdstream.local.outputs import MetricsFile, RejectedFile, RowWriter, default_path
 from fdstream.local.state import RunState
 from fdstream.local.summary import RunStats
+from fdstream.parse.output_columns import PROBABILITY
 from fdstream.settings import Settings
 from fdstream.streaming.engine import Engine
 from fdstream.streaming.reader import Reader
@@ -30,7 +31,7 @@ def run_files(
         models = ModelWriter(job, state.goes_back, live=False)
         with ExitStack() as outputs:
             metrics = MetricsFile(job.metrics, outputs).write if job.metrics else None
-            engine = Engine(settings, state.save, models.on_model, metrics, judge=True)
+            engine = Engine(settings, state.save, models.on_model, metrics, keeps_totals=True)
             run = _calibrate(job, scores, engine, state, progress, outputs)
         run.save()
         run.stats.notes += models.finish() + state.notes
@@ -51,7 +52,7 @@ def _calibrate(
     writer = RowWriter(job, files, scores.reader.settings, stack)
     run = BackfillRun(engine, state, scores, lambda: _scratch(stack))
     batches = known.batches(files, scores.reader.columns, progress("reading", files.size, "B"))
-    rows = run.add_scores(one_ahead(batches), lambda: files.columns)
+    rows = run.add_scores(prefetched(batches), lambda: files.columns)
     if job.labels:
         labels = FileInput(job.labels, Reader.of_labels(engine.settings), files.options)
         path = default_path(job.output, "rejected-labels")
@@ -68,7 +69,7 @@ def _calibrate(
 
     run.replay(on_window)
     rows_again = files.batches(progress=progress("writing", files.size, "B"))
-    with closing(one_ahead(run.onto(rows_again))) as results:  # its thread reads the scratch files
+    with closing(prefetched(run.onto(rows_again))) as results:  # its thread reads the scratch files
         for calibrated in results:
             writer.write(calibrated)
     run.stats.notes += writer.rejected.notes("rows")
@@ -77,7 +78,7 @@ def _calibrate(
 
 def _add_labels(run: BackfillRun, labels: FileInput, state: RunState, file: RejectedFile) -> None:
     batches = labels.compare_with(state).batches(labels.files)
-    labels.reader = labels.reader.with_probabilities(labels.files.has("probability"))
+    labels.reader = labels.reader.with_probabilities(labels.files.has(PROBABILITY))
     rows = run.add_labels(labels, batches, lambda batch, bad: file.write(rejected_rows(batch, bad)))
     if file.rows:
         if file.rows == rows:

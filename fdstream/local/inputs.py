@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Sequence
 import pyarrow as pa
 
 from fdstream.io.digests import Identified, identify, table_digest
-from fdstream.io.files import FileOptions, Files
+from fdstream.io.files import Files
+from fdstream.io.options import FileOptions
 from fdstream.local.state import RunState
-from fdstream.parse.settling import Batches
 from fdstream.parse.tables import Table
+from fdstream.parse.time_formats import Batches
 from fdstream.streaming.reader import Reader
 from fdstream.streaming.time_histogram import TimeHistogram
 
@@ -57,7 +58,7 @@ class Input(ABC):
         reader = self.reader.with_optional_time(has)
         with reader.suggesting_delay():
             require(reader.columns)
-        self.reader = reader.settled(self._select)
+        self.reader = reader.with_time_format(self._select)
 
 
 class FileInput(Input):

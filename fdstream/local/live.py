@@ -53,7 +53,11 @@ class LiveJob:
         self._models = ModelWriter(job, self._state.goes_back, live=True)
         # With ids, totals would hold every pending id twice.
         self._engine = engine = Engine(
-            settings, save, self._models.on_model, self._outputs.on_metrics, judge=not settings.id
+            settings,
+            save,
+            self._models.on_model,
+            self._outputs.on_metrics,
+            keeps_totals=not settings.id,
         )
         self._stats, self._waiting = (
             RunStats(engine.counts, totals=engine.totals),
@@ -75,7 +79,7 @@ class LiveJob:
         self._scores, self._labels = open_input(job.input[0], Reader.of_scores(settings)), None
         if save and (held := save.held_events):
             if held.probabilities is not None:
-                engine.tally(held)
+                engine.add_served(held)
             self._scores.resume_unconfirmed(held.replace(probabilities=None))
         self._file_ids, self._checked_window = IdSample(), rules.NEVER
         self._digests: Sequence[str] = ()

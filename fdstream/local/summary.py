@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from fdstream._base.durations import format_duration
+from fdstream._base.formatting import figure
 from fdstream.learn.outliers import weight_notes
 from fdstream.monitor import Totals
-from fdstream.monitor.wording import figure
 from fdstream.settings import Settings
 
 _QUALITIES = {

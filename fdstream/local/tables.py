@@ -19,7 +19,7 @@ from fdstream.local.state import RunState
 from fdstream.local.summary import RunStats, summary_of, warnings_of
 from fdstream.model import Model
 from fdstream.monitor import SCHEMA
-from fdstream.parse.output_columns import ADDED
+from fdstream.parse.output_columns import ADDED, PROBABILITY
 from fdstream.parse.rows import NOT_KNOWN_YET
 from fdstream.parse.tables import as_table
 from fdstream.settings import Settings
@@ -114,12 +114,12 @@ def run_table(
             state.save,
             (lambda model: models.update({model.key: model})) if in_full else None,
             metrics.append if in_full else None,
-            judge=in_full,
+            keeps_totals=in_full,
         )
         run = BackfillRun(engine, state, scores, BytesIO)
         run.add_scores(scores.marked(state), lambda: table.names)
         if labels is not None:
-            reader = Reader.of_labels(settings).with_probabilities("probability" in labels.names)
+            reader = Reader.of_labels(settings).with_probabilities(PROBABILITY in labels.names)
             _add_labels(run, TableInput(labels, reader), state)
         run.replay()
         added = [batch.select(ADDED) for batch, _ in run.onto(scores.batches)]

@@ -15,7 +15,7 @@ from fdstream.curve import Curve, to_probability
 from fdstream.model import model_format
 from fdstream.model.ensemble import Ensemble
 from fdstream.model.fermi_dirac import FermiDirac
-from fdstream.model.segment_lines import Lines
+from fdstream.model.segments import Lines
 from fdstream.parse.array_inputs import as_numbers
 from fdstream.parse.member_scores import member_scores
 from fdstream.parse.segment_names import as_segments, is_one_segment

@@ -12,7 +12,7 @@ from fdstream._base.errors import FormatError
 from fdstream.curve import Curve
 from fdstream.model.ensemble import Ensemble
 from fdstream.model.fermi_dirac import FermiDirac
-from fdstream.model.segment_lines import Lines
+from fdstream.model.segments import Lines
 
 if TYPE_CHECKING:
     from fdstream.model import Model

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from fdstream._base.arrays import Flags, Floats
 from fdstream._base.errors import InputError
 from fdstream.parse.labels import UNKNOWN, signed_from_numbers, to_signed
-from fdstream.parse.negatives import Negatives, NegativeTracker
+from fdstream.parse.negative_labels import Negatives, NegativeTracker
 
 # One weight much further from the rest would leave a fit's matrices singular.
 MAX_WEIGHT = 1e30

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from fdstream.parse.column_paths import roots_of, values_at
 from fdstream.parse.columns import packed
+from fdstream.parse.internal_columns import UNREADABLE_LINE
 from fdstream.parse.json_lines import to_object, to_objects
-from fdstream.parse.marks import UNREADABLE_LINE
 
 SMALL_INTEGERS = pa.int32()
 """Stands for whole numbers that a float64 holds exactly, so that they can share its column."""

@@ -20,7 +20,7 @@ _WORDS = {"true": 1.0, "false": _NO, "yes": 1.0, "no": _NO, "t": 1.0, "f": _NO, 
 def to_signed(value: Any, decimal: str = ".") -> float:
     """One value of any type as a label, NaN if it is blank, or UNKNOWN.
 
-    Only the number 0 gives 0. Other negatives are below 0, so that `negatives` can tell them apart.
+    Only the number 0 gives 0. Other negatives are below 0, for `negative_labels` to tell apart.
 
     >>> [to_signed(value) for value in (1, "-1", "Yes", "no", 0, 0.5, "", 2, "spam")]
     [1.0, -1.0, 1.0, -0.5, 0.0, 0.5, nan, inf, inf]

@@ -11,10 +11,10 @@ ADDED_SCHEMA = pa.schema(
 )
 
 
-def displaced(name: str, names: Collection[str]) -> str:
+def output_name(name: str, names: Collection[str]) -> str:
     """The output's name for one of the input's columns, `names`.
 
-    >>> displaced("probability", ["probability"]), displaced("score", ["score"])
+    >>> output_name("probability", ["probability"]), output_name("score", ["score"])
     ('input_probability', 'score')
     """
     if name in ADDED:

@@ -16,11 +16,11 @@ from fdstream.parse.column_paths import paths_in
 from fdstream.parse.columns import Column
 from fdstream.parse.compact_dates import ask_for_format, compact_format, sampled
 from fdstream.parse.events import Events, Names, Texts
+from fdstream.parse.internal_columns import UNREADABLE_LINE
 from fdstream.parse.labels import UNKNOWN, unknown_labels
-from fdstream.parse.marks import UNREADABLE_LINE
-from fdstream.parse.negatives import Negatives, NegativeTracker
+from fdstream.parse.named_columns import BatchColumns, DictColumns
+from fdstream.parse.negative_labels import Negatives, NegativeTracker
 from fdstream.parse.output_columns import PROBABILITY
-from fdstream.parse.sources import BatchColumns, DictColumns
 from fdstream.parse.time_parts import AFTER_LATEST, AMBIGUOUS, BLANK, EARLIEST, ORDERS, UNREADABLE
 from fdstream.parse.times import ambiguous_dates, is_far, read_times
 from fdstream.parse.values import to_number, to_text

@@ -10,10 +10,10 @@ from fdstream._base.errors import InputError
 from fdstream.parse.arrow_types import periods_as_times, without_views
 from fdstream.parse.column_paths import has_path, roots_of, values_at
 from fdstream.parse.columns import Column, packed
+from fdstream.parse.named_columns import missing_column, nested_names, repeated_column
 from fdstream.parse.nested_columns import column_at
-from fdstream.parse.output_columns import ADDED, displaced
+from fdstream.parse.output_columns import ADDED, output_name
 from fdstream.parse.python_values import to_values
-from fdstream.parse.sources import missing_column, nested_names, repeated_column
 from fdstream.parse.values import to_text
 
 _BATCH_ROWS = 1 << 16
@@ -63,7 +63,7 @@ class Table:
         table, names = self._data, self.names
         if set(ADDED) & set(names):  # pandas would give ours the dtype of the displaced column
             table = table.replace_schema_metadata(None)
-            table = table.rename_columns([displaced(name, names) for name in names])
+            table = table.rename_columns([output_name(name, names) for name in names])
         for name, column in zip(ADDED, added.columns, strict=True):
             is_batch = isinstance(table, pa.RecordBatch)
             table = table.append_column(name, column.combine_chunks() if is_batch else column)
@@ -95,7 +95,7 @@ class _PolarsFrame(Table):
 
     def with_columns(self, added: pa.Table) -> Any:
         names = self.names
-        renamed = self._data.rename({name: displaced(name, names) for name in names})
+        renamed = self._data.rename({name: output_name(name, names) for name in names})
         return renamed.hstack(self.like(added))
 
     def like(self, other: pa.Table) -> Any:
@@ -118,7 +118,7 @@ class _PandasFrame(Table):
 
     def with_columns(self, added: pa.Table) -> Any:
         names = self.names
-        frame = self._data.rename(columns={name: displaced(name, names) for name in ADDED})
+        frame = self._data.rename(columns={name: output_name(name, names) for name in ADDED})
         return frame.assign(**added.to_pandas().set_axis(frame.index))
 
     def like(self, other: pa.Table) -> Any:

@@ -33,7 +33,7 @@ def write_report(path: str | os.PathLike[str], files: "Files", settings: Setting
     The files are read twice, and memory does not grow with their rows.
     """
     require_plotting()
-    from fdstream.monitor.reading import EventReader, timed_if_possible
+    from fdstream.parse.event_reader import EventReader, timed_if_possible
     from fdstream.report.data import ReportData
     from fdstream.report.page import render
 

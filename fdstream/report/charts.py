@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator
 from scipy.special import expit, logit
 
+from fdstream._base.formatting import percent, printable
 from fdstream.model.fermi_dirac import FermiDirac
 from fdstream.monitor.totals import Quality
-from fdstream.monitor.wording import percent, printable
 from fdstream.report import style
 from fdstream.report.data import KeyData, ReportData
 from fdstream.report.points import Points, level_points, reliability_points

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fdstream._base.arrays import Floats, Ints
-from fdstream.monitor.reading import EventReader
 from fdstream.monitor.totals import Totals
+from fdstream.parse.event_reader import EventReader
 from fdstream.parse.events import Events, Names
 from fdstream.sketch import ScoreSketch
 from fdstream.streaming.groups import UNKEYED, groups

@@ -10,8 +10,8 @@ import jinja2
 from scipy.special import entr
 
 from fdstream import __version__
+from fdstream._base import formatting
 from fdstream.model.fermi_dirac import FermiDirac
-from fdstream.monitor import wording
 from fdstream.monitor.auc import auc_of
 from fdstream.report import charts
 from fdstream.report.data import DRAWN_KEYS, LISTED_KEYS, KeyData, ReportData
@@ -26,10 +26,10 @@ def render(data: ReportData, paths: Sequence[str]) -> str:
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {
-        "figure": wording.figure,
-        "percent": wording.percent,
-        "printable": wording.printable,
-        "moment": wording.moment,
+        "figure": formatting.figure,
+        "percent": formatting.percent,
+        "printable": formatting.printable,
+        "moment": formatting.moment,
         "count": "{:,}".format,
     }
     template = (files(__package__) / "page.html").read_text(encoding="utf-8")

@@ -1,8 +1,8 @@
 """What a save holds: `facts_of` gives plain values, and `explain` puts them into words."""
 
+from fdstream._base.formatting import moment, printable
 from fdstream.model import Model
-from fdstream.monitor.wording import moment, printable
-from fdstream.report.explanation import Facts
+from fdstream.report.models import Facts
 from fdstream.settings import Settings
 from fdstream.streaming import rules
 from fdstream.streaming.join import Join

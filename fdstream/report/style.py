@@ -14,8 +14,8 @@ from matplotlib.ticker import FuncFormatter
 from scipy.special import expit, logit
 
 from fdstream._base.arrays import Floats
+from fdstream._base.formatting import percent
 from fdstream.monitor.totals import clipped
-from fdstream.monitor.wording import percent
 
 BEFORE, AFTER, INK, FAINT = "#c9742b", "#1c5fa8", "#1d2733", "#8793a1"
 KEY_COLOURS = ("#5b4b9e", "#1b8a7a", "#b8466b", "#7a7f1f")

@@ -34,17 +34,17 @@ class Engine:
         save: Save | None = None,
         on_model: Callable[[Model], None] | None = None,
         on_metrics: Callable[[dict[str, Any]], None] | None = None,
-        judge: bool = False,
+        keeps_totals: bool = False,
     ) -> None:
         self.settings, self.clock = settings, rules.NEVER
         self.counts: Counter[str] = Counter()
         self.totals = Totals()
-        self._on_model, self._on_metrics, self._judge = on_model, on_metrics, judge
+        self._on_model, self._on_metrics, self._keeps_totals = on_model, on_metrics, keeps_totals
         self._saves = SaveBuilder(save, settings)
         self._learning = KeyedStates(KeyState, settings, self._saves, self.counts)
         self.join = self._learning.join
         self._metrics = None
-        if on_metrics or (judge and settings.horizon_us):
+        if on_metrics or (keeps_totals and settings.horizon_us):
             # Labels are joined a second time here, to the rows as they were served.
             self._metrics = KeyedStates(MetricsState, settings, self._saves, Counter())
         if save is not None:
@@ -63,7 +63,7 @@ class Engine:
         """Learn from rows that an earlier run served. If they have probabilities, report them."""
         self.add_scores(events.replace(probabilities=None))
         if events.probabilities is not None:
-            self.tally(events)
+            self.add_served(events)
 
     def add_labels(self, labels: Events) -> None:
         """Take rows of the separate label stream."""
@@ -115,10 +115,10 @@ class Engine:
             for window, inner, part in by_window(of_key, size):
                 model = state.models.choose(window, oldest)
                 model.serve(served, within(rows, inner), part, self.settings)
-        self.tally(events.replace(probabilities=served.probabilities))
+        self.add_served(events.replace(probabilities=served.probabilities))
         return served
 
-    def tally(self, served: Events) -> None:
+    def add_served(self, served: Events) -> None:
         """Add rows to the metrics, with the probabilities that they were given."""
         if self._metrics is not None:
             self._metrics.add_scores(served, self.clock)
@@ -126,7 +126,7 @@ class Engine:
     def count(self, events: Events, served: Predictions) -> None:
         """Add served rows to `counts` and `totals`: apart from `serve`, to take many at once."""
         served.count(self.counts)
-        if self._judge and not self.settings.horizon_us:
+        if self._keeps_totals and not self.settings.horizon_us:
             events = events.replace(probabilities=served.probabilities)
             self.totals.add(before_sampling(events, self.settings))
 

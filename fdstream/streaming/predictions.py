@@ -19,7 +19,7 @@ from fdstream.parse.output_columns import (
     MODEL_TIME,
     PROBABILITY,
     STATUS,
-    displaced,
+    output_name,
 )
 from fdstream.settings import Settings
 from fdstream.streaming.groups import Rows
@@ -83,7 +83,7 @@ class Predictions:
         ]
         names = batch.schema.names
         # pandas keeps dtypes in the metadata, and would give a displaced column's to ours.
-        fields = [field.with_name(displaced(field.name, names)) for field in batch.schema]
+        fields = [field.with_name(output_name(field.name, names)) for field in batch.schema]
         schema = pa.schema(
             [*fields, *ADDED_SCHEMA], None if set(ADDED) & set(names) else batch.schema.metadata
         )
@@ -100,6 +100,6 @@ class Predictions:
             row[MODEL_TIME] = moments[time]
         if sum(map(len, results)) < sum(map(len, rows)) + len(ADDED) * len(rows):  # a name clashed
             return self.onto_dicts(
-                [{displaced(name, row): row[name] for name in row} for row in rows]
+                [{output_name(name, row): row[name] for name in row} for row in rows]
             )
         return results

@@ -11,14 +11,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fdstream._base.arrays import Flags, Ints
-from fdstream._base.errors import InputError
+from fdstream._base.errors import InputError, MissingColumnError
 from fdstream.parse.column_paths import has_path, roots_of
 from fdstream.parse.events import Events
-from fdstream.parse.marks import REPEATED_FILE
-from fdstream.parse.negatives import NegativeTracker
+from fdstream.parse.internal_columns import REPEATED_FILE
+from fdstream.parse.negative_labels import NegativeTracker
 from fdstream.parse.nested_columns import column_at
-from fdstream.parse.rows import Parsed, needed_columns, parse
-from fdstream.parse.settling import Batches, settle
+from fdstream.parse.output_columns import PROBABILITY
+from fdstream.parse.rows import IS_BLANK, IS_MISSING, NO_VALUE, Parsed, needed_columns, parse
+from fdstream.parse.time_formats import Batches, infer_time_format
 from fdstream.settings import Settings
 from fdstream.streaming import rules
 from fdstream.streaming.id_sample import IdSample
@@ -27,7 +28,6 @@ Batch: TypeAlias = pa.RecordBatch | Sequence[Mapping[str, Any]]
 
 _EVENT = frozenset({"scores", "weights", "keys", "segments"})
 _LABEL = frozenset({"labels", "label_time"})
-_NO_VALUE = (" is blank", " is missing")
 _SUGGESTED_DELAY = (
     "If the labels have no time, say how long after its score each is known with --label-delay "
     "(label_delay= in Python); if their time has another name, give it as --label-time"
@@ -81,17 +81,17 @@ class Reader:
     def columns(self) -> list[str]:
         return needed_columns(self.settings, self.wanted)
 
-    def settled(self, batches: Batches) -> Self:
+    def with_time_format(self, batches: Batches) -> Self:
         """This reader for bounded input, once the whole of it has shown how times are written."""
         own = self.settings
         if "label_time" not in self.wanted:  # that column is on the other stream
             own = Settings(timestamp=own.timestamp, time_format=own.time_format)
-        time_format = settle(own, batches).time_format
+        time_format = infer_time_format(own, batches).time_format
         return replace(self, settings=replace(self.settings, time_format=time_format))
 
     def with_probabilities(self, present: bool) -> Self:
         """Labels that carry their event may also carry what it was served, for the metrics."""
-        is_score = any("probability" in roots_of(name) for name in self.settings.scores)
+        is_score = any(PROBABILITY in roots_of(name) for name in self.settings.scores)
         if not present or self.settings.id or is_score:
             return self
         return replace(self, wanted=self.wanted | {"probabilities"})
@@ -107,15 +107,16 @@ class Reader:
         """Adds the remedy to an error which says that joined labels lack their time."""
         try:
             yield
-        except InputError as error:
-            lacks_time = f"has no column {self.settings.timestamp!r}" in str(error)
-            if not (lacks_time and self.is_labels and self.settings.id):
+        except MissingColumnError as error:
+            if not (
+                error.column == self.settings.timestamp and self.is_labels and self.settings.id
+            ):
                 raise
             raise InputError(f"{error}. {_SUGGESTED_DELAY}") from None
 
     def read(self, batch: Batch, source_time: Ints | None = None, live: bool = False) -> Read:
         """Live input never raises: a bad row is only rejected."""
-        wanted = self.with_probabilities(self.is_labels and _has(batch, "probability")).wanted
+        wanted = self.with_probabilities(self.is_labels and _has(batch, PROBABILITY)).wanted
         is_undated = self.is_labels and self.settings.undated_labels
         with self.suggesting_delay():
             found = parse(
@@ -134,11 +135,11 @@ class Reader:
             ids = IdSample.of(events.ids, digests)
             parsed = replace(parsed, events=events.replace(ids=None, digests=digests), ids=ids)
         if self.is_labels and events.labels is not None:
-            parsed = reject(parsed, np.isnan(events.labels), f"{self.settings.label} is blank")
+            parsed = reject(parsed, np.isnan(events.labels), f"{self.settings.label}{IS_BLANK}")
         if is_undated:
             parsed = self._as_undated(parsed, batch, live)
         elif live and self.is_labels and self.settings.id:
-            no_time = f"{self.settings.timestamp} is missing"
+            no_time = f"{self.settings.timestamp}{IS_MISSING}"
             hints = {no_time: f"{no_time} (see --label-delay)"}
             rejected = [(at, hints.get(why, why)) for at, why in parsed.rejected]
             parsed = replace(parsed, rejected=rejected)
@@ -157,7 +158,7 @@ class Reader:
         if settings.timestamp is not None:
             own = parse(batch, settings, wanted=(), strict=False, has_label_times=True)
             stated[slice(None) if own.kept is None else own.kept] = own.events.time
-            reasons = {at: why for at, why in own.rejected if not why.endswith(_NO_VALUE)}
+            reasons = {at: why for at, why in own.rejected if not why.endswith(NO_VALUE)}
         events, kept = parsed.events, slice(None) if parsed.kept is None else parsed.kept
         delivered = np.where(live & (events.time > rules.NEVER), events.time, rules.FOREVER)
         parsed = replace(parsed, events=events.replace(time=delivered, label_time=stated[kept]))

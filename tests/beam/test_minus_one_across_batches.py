@@ -5,7 +5,7 @@ import pytest
 from fdstream import InputError
 from fdstream.beam.input_stats import _checked_sum, stats_of
 from fdstream.beam.row_batches import ARROW, RowBatch
-from fdstream.monitor.reading import EventReader
+from fdstream.parse.event_reader import EventReader
 from fdstream.settings import Settings
 from fdstream.streaming.reader import Reader
 

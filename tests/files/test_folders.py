@@ -11,7 +11,8 @@ import pytest
 
 from fdstream._base.errors import InputError
 from fdstream.io.digests import identify
-from fdstream.io.files import FileOptions, Files
+from fdstream.io.files import Files
+from fdstream.io.options import FileOptions
 from fdstream.io.watch import WatchSource, source
 
 CODECS = {".gz": "gzip", ".zst": "zstd", ".bz2": "bz2", ".lz4": "lz4"}

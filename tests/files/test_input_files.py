@@ -11,8 +11,9 @@ import pytest
 
 from fdstream._base.errors import InputError, MissingColumnError
 from fdstream.io import parquet_input, text
-from fdstream.io.files import FileOptions, Files
-from fdstream.parse.marks import UNREADABLE_LINE
+from fdstream.io.files import Files
+from fdstream.io.options import FileOptions
+from fdstream.parse.internal_columns import UNREADABLE_LINE
 from fdstream.parse.rows import parse
 from fdstream.settings import Settings
 

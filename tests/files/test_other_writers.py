@@ -17,9 +17,10 @@ from command import calibrate, read_rows
 
 from fdstream._base.errors import InputError
 from fdstream.io import text
-from fdstream.io.files import FileOptions, Files
+from fdstream.io.files import Files
 from fdstream.io.jsonl import encode
 from fdstream.io.live import open_source
+from fdstream.io.options import FileOptions
 
 NOON, LAST_DAY = datetime(2024, 1, 31, 12, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC)
 ROW = {"score": [0.5], "label": [1], "timestamp": [NOON]}

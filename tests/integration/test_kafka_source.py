@@ -13,7 +13,7 @@ from topics import numbered, poll_until, read_all
 
 from fdstream._base.durations import SECOND
 from fdstream._base.errors import InputError
-from fdstream.io import kafka_client, pauses
+from fdstream.io import idle_timeout, kafka_client
 from fdstream.io.live import open_sink, open_source
 
 OLD_MS = 1_600_000_000_000
@@ -21,7 +21,7 @@ OLD_MS = 1_600_000_000_000
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(pauses, "LONGEST", 3 * SECOND)
+    monkeypatch.setattr(idle_timeout, "LONGEST", 3 * SECOND)
 
 
 def test_what_the_sink_writes_arrives_without_a_flush(new_topic):

@@ -13,7 +13,7 @@ from servers import running, wait_until, while_alive
 
 from fdstream._base.durations import SECOND
 from fdstream._base.errors import InputError
-from fdstream.io import pauses, pubsub_clock
+from fdstream.io import idle_timeout, pubsub_clock
 from fdstream.io.live import open_sink, open_source
 
 
@@ -25,7 +25,7 @@ def uri(new_subscription):
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
     monkeypatch.setattr(pubsub_clock, "LATELY", SECOND)
-    monkeypatch.setattr(pauses, "LONGEST", 3 * SECOND)
+    monkeypatch.setattr(idle_timeout, "LONGEST", 3 * SECOND)
 
 
 @pytest.fixture

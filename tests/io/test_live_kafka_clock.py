@@ -1,6 +1,6 @@
 from fdstream._base.durations import DAY, HOUR, SECOND
+from fdstream.io.idle_timeout import LONGEST
 from fdstream.io.kafka_clock import IDLE, Partition, busy, estimate
-from fdstream.io.pauses import LONGEST
 
 NOW = 1000 * DAY
 

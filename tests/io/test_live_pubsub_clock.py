@@ -1,7 +1,7 @@
 import pytest
 
 from fdstream._base.durations import DAY, HOUR, SECOND
-from fdstream.io.pauses import LONGEST
+from fdstream.io.idle_timeout import LONGEST
 from fdstream.io.pubsub_clock import LATELY, Clock
 
 START = 1000 * DAY

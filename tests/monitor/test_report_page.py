@@ -16,7 +16,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from fdstream.cli import main
 from fdstream.io.files import Files
 from fdstream.monitor import Quality
-from fdstream.monitor.reading import EventReader
+from fdstream.parse.event_reader import EventReader
 from fdstream.report import data
 from fdstream.report.points import level_points, reliability_points
 from fdstream.settings import Settings

@@ -6,7 +6,7 @@ import pytest
 
 import fdstream
 from fdstream import Calibrator, InputError
-from fdstream.parse.negatives import Negatives, NegativeTracker
+from fdstream.parse.negative_labels import Negatives, NegativeTracker
 from fdstream.parse.rows import parse
 from fdstream.settings import Settings
 

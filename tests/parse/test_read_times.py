@@ -11,7 +11,7 @@ import pytest
 
 from fdstream._base.errors import InputError
 from fdstream.parse.rows import parse
-from fdstream.parse.settling import settle
+from fdstream.parse.time_formats import infer_time_format
 from fdstream.parse.time_parts import AFTER_LATEST, AMBIGUOUS, BLANK, UNREADABLE
 from fdstream.parse.times import read_times
 from fdstream.settings import Settings
@@ -162,7 +162,7 @@ def settled(*batches, **settings):
     def read(columns):
         return (pa.record_batch({"timestamp": values}) for values in batches)
 
-    return settle(Settings(**settings), read).time_format
+    return infer_time_format(Settings(**settings), read).time_format
 
 
 def test_one_late_date_settles_the_order_of_all():
@@ -200,7 +200,7 @@ def test_plain_times_cost_one_batch(value):
         yield pa.record_batch({"timestamp": [value]})
         pytest.fail("a second batch was read")
 
-    assert settle(Settings(), read) == Settings()
+    assert infer_time_format(Settings(), read) == Settings()
 
 
 def test_formats():

@@ -11,7 +11,7 @@ from fdstream.io.lines import EXCERPT, TOO_LONG, Overlong
 from fdstream.io.text import LONGEST_ROW, TextFile
 from fdstream.io.watch.listing import Entry
 from fdstream.io.watch.records import Item, TextRecords
-from fdstream.parse.marks import UNREADABLE_LINE
+from fdstream.parse.internal_columns import UNREADABLE_LINE
 
 _SAMPLE_LINES = 20
 _WRONG_COLUMNS = "the line does not have the file's columns"

@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from fdstream._base.errors import InputError
-from fdstream.io.names import unsupported_ending
+from fdstream.io.file_names import unsupported_ending
 from fdstream.io.options import FileOptions, input_format, without_compression
 from fdstream.io.paths import UNKNOWN_ENDING, warn_unread, why_not_entered
 from fdstream.io.selection import Partition, Selection, partition_of
-from fdstream.io.tables import SPARK, Tables
+from fdstream.io.table_formats import SPARK, Tables
 
 _BACKUP = (".old", ".bak")
 _ROTATED = re.compile(r"([._-]\d[\d._t-]*|\.old|\.bak)$")

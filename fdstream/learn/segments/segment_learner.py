@@ -20,7 +20,7 @@ from fdstream.learn.segments.cells import Cells
 from fdstream.learn.segments.judge import Forecast, Judge
 from fdstream.learn.segments.roster import Roster
 from fdstream.learn.stacking import quadratic_at
-from fdstream.model.segment_lines import Lines
+from fdstream.model.segments import Lines
 
 # Half-lives in windows with labels, where the user states none.
 FOLLOWING = (math.inf, 0.5, 4, 32)

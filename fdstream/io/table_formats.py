@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from fdstream import storage
 from fdstream._base.errors import InputError
-from fdstream.io.names import any_hidden
+from fdstream.io.file_names import any_hidden
 from fdstream.storage.stores import AccessDeniedError, store_for
 
 DELTA, HUDI, ICEBERG, SPARK = "Delta", "Hudi", "Iceberg", "Spark Structured Streaming"

@@ -6,7 +6,7 @@ LONGEST = 30 * SECOND
 """The longest pause in a backlog that is waited out."""
 
 
-def longest_after(age: int, least: int) -> int:
+def idle_timeout_after(age: int, least: int) -> int:
     """How long a pause may last after a message that was this old when it was delivered.
 
     An old message shows a backlog or a replay, of which more may come.

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from fdstream._base.formatting import UNDEFINED, figure, moment, percent, printable
 from fdstream.curve import Curve, to_probability
 from fdstream.model import Model
 from fdstream.model.ensemble import Ensemble
 from fdstream.monitor.monitor import model_figures
-from fdstream.monitor.wording import UNDEFINED, figure, moment, percent, printable
 
 Facts = dict[str, Any]
 

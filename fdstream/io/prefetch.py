@@ -7,7 +7,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def one_ahead(items: Iterable[T]) -> Generator[T, None, None]:
+def prefetched(items: Iterable[T]) -> Generator[T, None, None]:
     """The same items, each made in another thread while the caller uses the one before."""
     boxed = ([item] for item in items)
     with ThreadPoolExecutor(1) as pool:

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from fdstream._base.errors import InputError
 from fdstream.parse.events import Events
-from fdstream.parse.negatives import NegativeTracker
+from fdstream.parse.negative_labels import NegativeTracker
 from fdstream.parse.rows import needed_columns, parse
-from fdstream.parse.settling import Batches, settle
+from fdstream.parse.time_formats import Batches, infer_time_format
 from fdstream.settings import Settings
 
 
@@ -17,7 +17,7 @@ class EventReader:
 
     def __init__(self, batches: Batches, settings: Settings) -> None:
         self._batches = batches
-        self.settings = settle(settings, batches)
+        self.settings = infer_time_format(settings, batches)
         self.rows = 0
         self.rejected: Counter[str] = Counter()
 

@@ -14,7 +14,7 @@ from fdstream._base.arrays import Floats
 from fdstream._base.errors import InputError
 from fdstream.parse.columns import Column, as_mask, is_numeric, is_text, read_numbers
 from fdstream.parse.compact_dates import UNMISTAKABLE, ask_for_format, compact_format, sampled
-from fdstream.parse.sources import BatchColumns
+from fdstream.parse.named_columns import BatchColumns
 from fdstream.parse.time_parts import AMBIGUOUS, ORDERS, UNREADABLE, YEAR_LAST, start_of_day
 from fdstream.parse.times import EPOCH_UNITS, UNIT_LIMITS, ambiguous_dates, check_format
 from fdstream.settings import Settings
@@ -28,7 +28,7 @@ _RECENT_SECONDS = (1e8, 4.2e9)  # 1973 to 2103
 _SPREADSHEET_DAYS = (30_000, 60_000)  # 1982 to 2064
 
 
-def settle(settings: Settings, batches: Batches) -> Settings:
+def infer_time_format(settings: Settings, batches: Batches) -> Settings:
     """Fill in `time_format` from the whole input, or raise InputError if it stays ambiguous.
 
     `batches(columns)` reads those columns afresh. ISO times and recent epoch times need no

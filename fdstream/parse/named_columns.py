@@ -14,7 +14,7 @@ from fdstream.parse import json_columns
 from fdstream.parse.arrow_types import periods_as_times
 from fdstream.parse.column_paths import ABSENT, paths_in, roots_of, values_at
 from fdstream.parse.columns import Column, packed, plain, values_of_rows
-from fdstream.parse.marks import DECIMAL, JSON_LINE
+from fdstream.parse.internal_columns import DECIMAL, JSON_LINE
 from fdstream.parse.nested_columns import column_at
 
 _MOST_LISTED = 100
