@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import apache_beam as beam
 import grpc  # type: ignore[import-untyped]
@@ -30,7 +30,10 @@ T = TypeVar("T")
 Windows = tuple[BoundedWindow, ...]
 UserRows = PCollection[Any]
 """Users' own: dicts, schema rows or Arrow batches."""
-Output: TypeAlias = "TaggedOutput[Any, Any]"
+if TYPE_CHECKING:
+    Output: TypeAlias = TaggedOutput[Any, Any]
+else:  # Beam would try to read tags and coders out of that hint
+    Output = Any
 Outputs = Iterable[Output]
 
 DATAFLOW, FLINK, PRISM = "DataflowRunner", "FlinkRunner", "PrismRunner"
@@ -43,8 +46,8 @@ EARLIEST = MIN_TIMESTAMP.micros
 """Prism queues a key's elements behind its earlier, unfired timers, but never one at this time."""
 UNSTAMPED = EARLIEST + MILLISECOND
 """An element with no event time is at most here, as runners round to a millisecond."""
-MOST_STATE_BYTES = 72 << 20
-"""Past 80 MB in one value, a Dataflow job hangs with no error that names the cause."""
+MOST_VALUE_BYTES, MOST_COMMIT_BYTES = 72 << 20, 160 << 20
+"""Past 80 MB in a value or 180 in a commit, a Dataflow job hangs and does not name the cause."""
 
 # Beam replaces these defaults with values, so they must pass for those values' types.
 KEY: Any = beam.DoFn.KeyParam

@@ -151,7 +151,8 @@ class Calibrate(_runners.TransformWithLabels):
             path = pin_first_save(self._state, path, _runners.resumes(rows.pipeline))
             saves = LiveSaves(settings, self._save_every)
         name = _runners.current_label(rows.pipeline).replace("/", ".")
-        return Plan(settings, self._layout, live, name, path, bool(path), live_saves=saves)
+        plan = Plan(settings, self._layout, live, name, path, saves=bool(path), live_saves=saves)
+        return replace(plan, runner=_runners.runner_of(rows.pipeline))
 
     def _wire(self, plan: Plan, rows: UserRows) -> tuple[Topology, UserRows]:
         topology = Topology(plan, rows, self._labels)

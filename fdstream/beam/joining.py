@@ -9,13 +9,14 @@ import apache_beam as beam
 from apache_beam.pvalue import TaggedOutput
 
 from fdstream._base.codec import Fields
-from fdstream.beam._runners import MILLISECOND, Outputs
+from fdstream._base.errors import InputError
+from fdstream.beam._runners import MILLISECOND, MOST_VALUE_BYTES, Outputs
 from fdstream.beam.counters import report
 from fdstream.beam.inbox import SAVE_PARTS, Header, header_format
 from fdstream.beam.input_stats import InputStats
 from fdstream.beam.messages import IDS, Message, address, encode_events, parts_of
 from fdstream.beam.plan import Plan
-from fdstream.beam.stateful import KeyContext, StatefulStep, take_all, write_limited
+from fdstream.beam.stateful import KeyContext, StatefulStep, take_all
 from fdstream.parse.events import Events
 from fdstream.streaming import rules
 from fdstream.streaming.id_buckets import Bucket
@@ -164,13 +165,13 @@ class LiveJoinStep(StatefulStep):
             )
             if header.in_doubt and not was_in_doubt:
                 _LOG.warning("%s", live_warning(IdSample(), IdSample(), settings))
-        write_limited(
-            context.body,
-            body := join.to_bytes(),
-            f"one bucket holds {join.pending_events:,} pending ids",
-            "start again with more id_buckets or a shorter horizon, or let labels carry their "
-            "score and time, which needs no join",
-        )
+        if len(body := join.to_bytes()) > MOST_VALUE_BYTES:
+            raise InputError(
+                f"one bucket holds {join.pending_events:,} pending ids, more than a runner can "
+                "keep in a value; start again with more id_buckets or a shorter horizon, or let "
+                "labels carry their score and time, which needs no join"
+            )
+        context.body.write(body)
         if saves := self.plan.live_saves:
             arrivals = {at for message in messages for at in self._windows_of(message)}
             header.arrivals = sorted(at for at in {*arrivals, *header.arrivals} if at >= window)

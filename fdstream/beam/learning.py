@@ -8,6 +8,7 @@ from typing import NamedTuple
 import apache_beam as beam
 from apache_beam.pvalue import TaggedOutput
 
+from fdstream._base.errors import InputError
 from fdstream.beam import _runners
 from fdstream.beam._runners import Outputs
 from fdstream.beam.counters import report
@@ -22,7 +23,7 @@ from fdstream.beam.messages import (
     parts_of,
 )
 from fdstream.beam.plan import Plan
-from fdstream.beam.stateful import KeyContext, write_limited
+from fdstream.beam.stateful import KeyContext
 from fdstream.learn.summary import Summary
 from fdstream.streaming import rules
 from fdstream.streaming.history import ModelHistory, WindowModel
@@ -211,8 +212,12 @@ class LiveLearnStep(InboxStep[Summary]):
                 snapshot = state.snapshot(closing=arrived.window if arrived.is_last else None)
                 yield header.send(snapshot, arrived.window)
         yield from advance(target)
-        content = f"the key {key!r} has {state.pending_rows:,} rows whose labels are not yet due"
-        write_limited(context.body, state.to_bytes(), content, "use a longer window")
+        if len(body := state.to_bytes()) > _runners.MOST_VALUE_BYTES and self.plan.on_dataflow:
+            raise InputError(
+                f"one key has {state.pending_rows:,} rows that are not yet due, more than Dataflow "
+                "can keep in a value; start again with a longer window"
+            )
+        context.body.write(body)
         header.folded = state.now
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
+from fdstream.beam._runners import DATAFLOW
 from fdstream.io.saves import read_save
 from fdstream.settings import Layout, Settings
 from fdstream.streaming import rules
@@ -36,6 +37,7 @@ class Plan:
     input_start: int | None = None
     """As `migration.opened` takes it."""
     live_saves: LiveSaves | None = None
+    runner: str = ""
 
     @property
     def builder(self) -> SaveBuilder:
@@ -47,6 +49,10 @@ class Plan:
     @property
     def save(self) -> Save | None:
         return self.builder.earlier
+
+    @property
+    def on_dataflow(self) -> bool:
+        return self.runner == DATAFLOW
 
     @property
     def has_delay_buffer(self) -> bool:

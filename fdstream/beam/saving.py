@@ -1,7 +1,6 @@
 """Gathering the steps' snapshots into saves: one after bounded input, and many on live input."""
 
 import os
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -24,6 +23,7 @@ from fdstream.beam.plan import Plan
 from fdstream.beam.repeats import RepeatMarker
 from fdstream.beam.row_batches import RowBatch
 from fdstream.beam.stateful import KeyContext, StatefulStep, take_all
+from fdstream.io.messages import wall_clock
 from fdstream.io.saves import write_save
 from fdstream.parse.events import Events
 from fdstream.streaming import rules
@@ -176,25 +176,28 @@ class LiveSaveStep(StatefulStep):
         return ()
 
     def on_real_timer(self, context: KeyContext) -> Outputs:
-        stored = context.header.read()
-        header = _Header(**_HEADER.unpack(stored)) if stored else _Header()
+        if not (stored := context.header.read()):  # the final watermark has cleared the state
+            return ()
+        header = _Header(**_HEADER.unpack(stored))
         if (boundary := header.confirming) is not None:
             header.confirming = None
             self._save(context, header, boundary)
-            if header.passed > boundary:
-                self._confirm(context, header)
-            context.header.write(_HEADER.pack_attributes(header))
+        if boundary != header.passed:
+            self._confirm(context, header)
+        context.header.write(_HEADER.pack_attributes(header))
         return ()
 
     def _confirm(self, context: KeyContext, header: _Header) -> None:
-        if header.passed == rules.FOREVER:
+        """Save as of the last boundary once it is confirmed, and the last save is old enough."""
+        if header.passed == rules.FOREVER or header.confirming is not None:
             return
         if context.real_timer is None:
             self._save(context, header, header.passed)
-        elif header.confirming is None:
-            header.confirming = header.passed
-            at = max(time.time_ns() // 1000 + _CONFIRM, header.saved_at + self._saves.every)
-            context.real_timer.set(Timestamp(micros=at))
+            return
+        start = header.saved_at + self._saves.every - _CONFIRM
+        if (now := wall_clock()) >= start - _CONFIRM:
+            header.confirming, start = header.passed, max(now, start) + _CONFIRM
+        context.real_timer.set(Timestamp(micros=start))
 
     def _save(self, context: KeyContext, header: _Header, boundary: int) -> None:
         if rules.start(self.settings, boundary) <= self.plan.builder.clock:
@@ -204,9 +207,15 @@ class LiveSaveStep(StatefulStep):
         write_save(
             self._folder, self._saves.build(self.plan.builder, parts, boundary, self._has_metrics)
         )
-        for part in parts:
-            context.history.add(part.to_bytes())
-        header.unread, header.saved_at = 0, time.time_ns() // 1000
+        kept = [part.to_bytes() for part in parts]
+        if self.plan.on_dataflow and (size := sum(map(len, kept))) > _runners.MOST_COMMIT_BYTES:
+            raise InputError(
+                f"the state has grown to {size >> 20} MB, more than a job on Dataflow can save; "
+                "start again with a longer window, a shorter horizon or fewer keys, or no --state"
+            )
+        for data in kept:
+            context.history.add(data)
+        header.unread, header.saved_at = 0, wall_clock()
 
     def _merge_inbox(self, context: KeyContext) -> None:
         by_window: dict[int, list[Snapshot]] = defaultdict(list)

@@ -16,7 +16,6 @@ from apache_beam.transforms.userstate import BaseTimer
 from apache_beam.transforms.userstate import ReadModifyWriteRuntimeState as Value
 from apache_beam.utils.timestamp import Timestamp
 
-from fdstream._base.errors import InputError
 from fdstream.beam import _runners
 from fdstream.beam._runners import Outputs
 from fdstream.beam.counters import report
@@ -61,12 +60,6 @@ class KeyContext:
         """The same, for a timer that has outputs. The step must give out the result."""
         self.set_timer(time)
         return _runners.hold(self.key, time - 1, time)
-
-
-def write_limited(value: Value, data: bytes, content: str, advice: str) -> None:
-    if len(data) > _runners.MOST_STATE_BYTES:
-        raise InputError(f"{content}, more than a runner can keep in a value; {advice}")
-    value.write(data)
 
 
 def take_all(bag: Bag) -> list[bytes]:

@@ -34,7 +34,7 @@ class RunOptions:
     rerun: bool = setting(
         False, "go back to the last save in --state before this input, and learn the input anew"
     )
-    save_every: str = setting("1m", "how often to save, in real time", "DURATION")
+    save_every: str = setting("1m", "the least time between two saves", "DURATION")
 
     def __post_init__(self) -> None:
         _ = self.save_seconds

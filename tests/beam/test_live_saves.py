@@ -1,5 +1,6 @@
 """A live pipeline's saves, continued by any job, give what one unbroken backfill gives."""
 
+import itertools
 import shutil
 from datetime import UTC, datetime
 
@@ -12,7 +13,7 @@ from streams import WINDOW, as_expected, assert_as_expected
 
 import fdstream
 from fdstream import InputError
-from fdstream.beam import Calibrate
+from fdstream.beam import Calibrate, saving
 from fdstream.io.saves import latest_save, read_save, write_save
 
 pytestmark = pytest.mark.filterwarnings("ignore::fdstream.CalibrationWarning")
@@ -39,6 +40,12 @@ JOBS = {
     "every label": (SCORES, BY_ID, {"id": "id", "horizon": 30, "silence": "unknown"}),
     "carrying": (SCORES, [r for r in CARRYING if r["label"]], {"label_time": "known", **APART}),
 }
+
+
+@pytest.fixture(autouse=True)
+def quick_wall_clock(monkeypatch):
+    """An hour passes whenever it is read, so that `save_every` never holds a save back."""
+    monkeypatch.setattr(saving, "wall_clock", itertools.count(10**15, 3600 * 10**6).__next__)
 
 
 def time_of(row):
@@ -75,7 +82,8 @@ class Job:
         for time in range(start, end, 7):
             self.send(time + lead, min(time + 7, end) + lead)
             self.runner.advance(START + min(time + 7, end))
-            self.runner.pass_real_time()
+            for _ in range(2):  # to save the first boundary that has passed, and then the last
+                self.runner.pass_real_time()
         return self
 
     def end(self):
@@ -175,6 +183,16 @@ def test_the_end_of_input_saves_all_that_was_read(name, unbroken, tmp_path):
     run = backfill(name, 124, state=tmp_path)
     assert_goes_on(run.table.to_pylist(), unbroken[name], 124)
     assert learned(run) == learned(unbroken[name])
+
+
+def test_a_backlog_is_saved_no_more_often_than_asked(monkeypatch, tmp_path):
+    now = 10**15
+    monkeypatch.setattr(saving, "wall_clock", lambda: now)
+    job = Job("inline", tmp_path, save_every="20s").run(-10, 75)
+    assert [path.name[:10] for path in tmp_path.iterdir()] == ["0000000001"]
+    now += 20 * 10**6
+    job.run(75, 76)
+    assert (len(list(tmp_path.iterdir())), as_of(tmp_path)) == (2, 60)
 
 
 def test_a_late_row_is_learned_once_whichever_side_of_the_save_it_came(tmp_path):
