@@ -13,12 +13,13 @@ import json
 import struct
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from fdstream._base.errors import FormatError
 
+T = TypeVar("T")
 Fields = dict[str, Any]
 Migration = Callable[[Fields], Fields]
 
@@ -51,12 +52,13 @@ class Record:
             setattr(target, attribute, value)
 
 
-class Format:
+class Format(Record):
     """One kind of stored value.
 
     Args:
         defaults: the value of each field that stored data may lack.
         migrations: the first turns the fields of version 1 into those of version 2, and so on.
+        attributes: for the fields whose attribute has another name.
     """
 
     def __init__(
@@ -65,21 +67,24 @@ class Format:
         *fields: str,
         defaults: Mapping[str, Any] | None = None,
         migrations: Sequence[Migration] = (),
+        attributes: Mapping[str, str] | None = None,
     ) -> None:
         self.kind, self.version = kind, len(migrations) + 1
         self._defaults, self._migrations = dict(defaults or {}), migrations
-        self._names = (*fields, *self._defaults)
-        self._required, self.fields = frozenset(fields), frozenset(self._names)
+        self._required = frozenset(fields)
+        super().__init__(*fields, *self._defaults, **(attributes or {}))
 
     def pack(self, /, **fields: Any) -> bytes:
         """Encode JSON values, numeric arrays and byte strings, nested in lists and dicts."""
-        if not self._required <= fields.keys() <= self.fields:
-            raise TypeError(f"a {self.kind} has {sorted(self.fields)}; got {sorted(fields)}")
+        if not self._required <= fields.keys() <= self.attributes.keys():
+            raise TypeError(f"a {self.kind} has {sorted(self.attributes)}; got {sorted(fields)}")
         return _pack(self.kind, self.version, fields)
 
-    def pack_attributes(self, source: object) -> bytes:
-        """`pack` the attributes that have the fields' names."""
-        return self.pack(**{name: getattr(source, name) for name in self._names})
+    def pack_object(self, source: object) -> bytes:
+        return self.pack(**self.of(source))
+
+    def unpack_object(self, kind: Callable[..., T], data: bytes) -> T:
+        return kind(**self.arguments(self.unpack(data)))
 
     def unpack(self, data: bytes) -> Fields:
         """The fields of any version, as the newest has them. Arrays are writable copies."""
@@ -87,8 +92,8 @@ class Format:
         for migrate in self._migrations[version - 1 :]:
             fields = migrate(fields)
         fields = self._defaults | fields
-        if fields.keys() != self.fields:
-            names = ", ".join(sorted(fields.keys() ^ self.fields))
+        if fields.keys() != self.attributes.keys():
+            names = ", ".join(sorted(fields.keys() ^ self.attributes.keys()))
             raise FormatError(f"this {self.kind} has other fields than its format: {names}")
         return fields
 

@@ -26,12 +26,12 @@ class DelayBufferStep(InboxStep[E]):
         self.evidence = evidence
 
     def on_message(self, context: KeyContext, data: bytes) -> Outputs:
-        if not (stored := context.header.read()):
+        if not context.header.read():
             window = parts_of(context.key)[1] - _EARLY_WINDOWS
             yield context.set_timer_and_hold(rules.start(self.settings, window))
-        header = Header(**_HEADER.unpack(stored)) if stored else Header()
+        header = context.read_header(_HEADER, Header())
         yield from self.store(context, header, data, rules.NEVER)
-        context.header.write(_HEADER.pack_attributes(header))
+        context.write_header(_HEADER, header)
 
     def on_timer(self, context: KeyContext) -> Outputs:
         context.header.clear()

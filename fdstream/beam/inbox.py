@@ -39,9 +39,9 @@ class Header:
         return TaggedOutput(SAVE_PARTS, SavePart(snapshot, *self.last_snapshot).to_bytes())
 
 
-def header_format(*fields: str, **defaults: object) -> Format:
+def header_format(*fields: str, optional: Fields | None = None, **attributes: str) -> Format:
     shared = {"unread": 0, "arrivals": (), "last_snapshot": (rules.NEVER, 0)}
-    return Format("front", *fields, defaults=shared | defaults)
+    return Format("front", *fields, defaults=shared | (optional or {}), attributes=attributes)
 
 
 class Arrived(NamedTuple):

@@ -31,7 +31,7 @@ from fdstream.streaming.windowed_state import Snapshot
 
 JOINED, STATS = "joined", "stats"
 
-_HEADER = header_format("until", in_doubt=False)
+_HEADER = header_format("until", optional={"in_doubt": False})
 _LOG = logging.getLogger(__name__)
 
 
@@ -120,8 +120,6 @@ def timer_messages(_: bytes, plan: Plan, kind: str) -> Iterator[Message]:
 
 @dataclass(kw_only=True)
 class _Header(Header):
-    """Its attributes are stored by their names."""
-
     until: int = rules.NEVER
     in_doubt: bool = False
 
@@ -146,8 +144,7 @@ class LiveJoinStep(StatefulStep):
 
     def on_timer(self, context: KeyContext) -> Outputs:
         settings, counts = self.settings, self.counts if self._kind is KeyState else Counter[str]()
-        stored, (bucket,) = context.header.read(), parts_of(context.key)
-        header = _Header(**_HEADER.unpack(stored)) if stored else _Header()
+        header, (bucket,) = context.read_header(_HEADER, _Header()), parts_of(context.key)
         window = max(context.time - self._offset, header.until) // settings.window_us
         header.until = rules.start(settings, window)
         if body := context.body.read():
@@ -159,12 +156,10 @@ class LiveJoinStep(StatefulStep):
         for events in filter(None, [new, join.advance(header.until, counts)]):
             yield TaggedOutput(JOINED, encode_events(events))
         if bucket == 0 and self._kind is KeyState:  # one bucket is a fair sample of them all
-            was_in_doubt, header.in_doubt = (
-                header.in_doubt,
-                join.matches_almost_nothing(header.until),
-            )
-            if header.in_doubt and not was_in_doubt:
+            in_doubt = join.matches_almost_nothing(header.until)
+            if in_doubt and not header.in_doubt:
                 _LOG.warning("%s", live_warning(IdSample(), IdSample(), settings))
+            header.in_doubt = in_doubt
         if len(body := join.to_bytes()) > MOST_VALUE_BYTES:
             raise InputError(
                 f"one bucket holds {join.pending_events:,} pending ids, more than a runner can "
@@ -177,7 +172,7 @@ class LiveJoinStep(StatefulStep):
             header.arrivals = sorted(at for at in {*arrivals, *header.arrivals} if at >= window)
             if saves.is_last_before_boundary(window - 1, min(header.arrivals, default=None)):
                 yield header.send(Snapshot(self._kind.JOIN_KIND, str(bucket), body), window - 1)
-        context.header.write(_HEADER.pack_attributes(header))
+        context.write_header(_HEADER, header)
 
     def _windows_of(self, message: Fields) -> set[int]:
         """Those at whose end a message is due. A label with no time is taken in with its score."""

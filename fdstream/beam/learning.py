@@ -37,7 +37,18 @@ REPLIES, CHANGES = "answers", "changes"
 # Windows whose shards are remembered as having had a reply. An older one just gets another.
 _REMEMBERED = 4
 
-_HEADER = header_format("clock", "latest", "folded", "past", "past_limit", "asked", "waiting")
+_HEADER = header_format(
+    "clock",
+    "latest",
+    "folded",
+    "past",
+    "past_limit",
+    "asked",
+    "waiting",
+    folded="learned_to",
+    past="models",
+    past_limit="most_models",
+)
 
 
 class BoundedLearnFn(beam.DoFn):
@@ -80,16 +91,14 @@ class BoundedLearnFn(beam.DoFn):
 
 @dataclass(kw_only=True)
 class _Header(Header):
-    """Its attributes are stored by their names."""
-
     clock: int
     latest: int = rules.NEVER
     """The latest window that a row was in."""
-    folded: int | None = None
+    learned_to: int | None = None
     """The state's `now`, once it exists."""
-    past: int = 0
+    models: int = 0
     """How many models are in the history."""
-    past_limit: int = 8
+    most_models: int = 8
     asked: dict[str, list[int]] = field(default_factory=dict)
     """By window, the shards that have asked."""
     waiting: dict[str, int] = field(default_factory=dict)
@@ -115,7 +124,8 @@ class LiveLearnStep(InboxStep[Summary]):
         self.emits_early = settings.wait and bool(settings.lag_us or settings.timestamp)
 
     def on_message(self, context: KeyContext, data: bytes) -> Outputs:
-        message, header = KeyMessage.from_bytes(data), self._header(context)
+        message = KeyMessage.from_bytes(data)
+        header = context.read_header(_HEADER, _Header(clock=self._first_clock))
         now = header.clock // self.settings.window_us
         if message.encoded_updates:
             yield from self.store(context, header, data, message.arrival, header.clock)
@@ -135,10 +145,10 @@ class LiveLearnStep(InboxStep[Summary]):
         if ready:
             oldest = rules.oldest_open(self.settings, header.clock)
             yield from self._learn_and_reply(context, header, ready, oldest)
-        context.header.write(_HEADER.pack_attributes(header))
+        context.write_header(_HEADER, header)
 
     def on_timer(self, context: KeyContext) -> Outputs:
-        header = self._header(context)
+        header = context.read_header(_HEADER, _Header(clock=self._first_clock))
         header.clock = max(header.clock, context.time - self.settings.lag_us)
         now = header.clock // self.settings.window_us
         ready = [
@@ -150,11 +160,7 @@ class LiveLearnStep(InboxStep[Summary]):
         yield from self._learn_and_reply(context, header, ready, rules.NEVER)  # they came on time
         header.waiting = {at: time for at, time in header.waiting.items() if int(at) > now}
         header.asked = {at: who for at, who in header.asked.items() if int(at) > now - _REMEMBERED}
-        context.header.write(_HEADER.pack_attributes(header))
-
-    def _header(self, context: KeyContext) -> _Header:
-        data = context.header.read()
-        return _Header(**_HEADER.unpack(data)) if data else _Header(clock=self._first_clock)
+        context.write_header(_HEADER, header)
 
     def _is_ready(self, window: int, now: int) -> bool:
         return window <= now or not self.settings.wait
@@ -174,7 +180,11 @@ class LiveLearnStep(InboxStep[Summary]):
     ) -> Outputs:
         (key,), now = parts_of(context.key), header.clock // self.settings.window_us
         target = min(now, rules.last_model_window(self.settings, header.latest))
-        if header.folded is None or target > header.folded or min([now, *header.arrivals]) < now:
+        if (
+            header.learned_to is None
+            or target > header.learned_to
+            or min([now, *header.arrivals]) < now
+        ):
             yield from self._learn(context, header, key, target)
         models = _history(filter(None, [context.latest.read()]))
         needed = [window for window, _, _ in requests if window >= oldest]
@@ -183,14 +193,14 @@ class LiveLearnStep(InboxStep[Summary]):
         for window, shard, time in requests:
             reply = (address(key, window, shard), encode_model(models.choose(window, oldest)))
             yield TaggedOutput(REPLIES, _runners.stamped(reply, time))
-        if header.past >= header.past_limit:  # a bag can only be cleared whole
+        if header.models >= header.most_models:  # a bag can only be cleared whole
             (models := _history(context.history.read())).expire(self.settings, header.clock)
             context.history.clear()
-            header.past, header.past_limit = 0, len(models) * 3 // 2 + 8
+            header.models, header.most_models = 0, len(models) * 3 // 2 + 8
             _keep(context, header, (model for _, model in models))
 
     def _learn(self, context: KeyContext, header: _Header, key: str, target: int) -> Outputs:
-        if header.folded is None:
+        if header.learned_to is None:
             state = self.plan.builder.earlier_state(KeyState, key)
             _keep(context, header, (model for _, model in state.models))
         else:
@@ -218,7 +228,7 @@ class LiveLearnStep(InboxStep[Summary]):
                 "can keep in a value; start again with a longer window"
             )
         context.body.write(body)
-        header.folded = state.now
+        header.learned_to = state.now
 
 
 def _history(encoded: Iterable[bytes]) -> ModelHistory:
@@ -229,6 +239,6 @@ def _keep(context: KeyContext, header: _Header, models: Iterable[WindowModel]) -
     data = None
     for data in map(encode_model, models):
         context.history.add(data)
-        header.past += 1
+        header.models += 1
     if data is not None:
         context.latest.write(data)

@@ -33,7 +33,7 @@ IDS = Format(
     # In version 1, a score's updates had gone to the learner already.
     migrations=[lambda fields: fields | {"untaught": False}],
 )
-"""Scores or labels for one bucket of a join."""
+"""Scores or labels for one bucket of a join. "untaught" scores are yet to reach the learner."""
 
 
 def address(*parts: str | int) -> bytes:

@@ -53,8 +53,6 @@ class BoundedMetricsFn(beam.DoFn):
 
 @dataclass(kw_only=True)
 class _Header(Header):
-    """Its attributes are stored by their names."""
-
     latest: int = rules.NEVER
     """The latest window that has something to report."""
     now: int = rules.NEVER
@@ -67,17 +65,16 @@ class LiveMetricsStep(InboxStep[MetricsAccumulator]):
         super().__init__(plan, {WINDOWS: Any, **({SAVE_PARTS: bytes} if plan.live_saves else {})})
 
     def on_message(self, context: KeyContext, data: bytes) -> Outputs:
-        stored, message = context.header.read(), KeyMessage.from_bytes(data)
-        header = _Header(**_HEADER.unpack(stored)) if stored else _Header()
+        header, message = context.read_header(_HEADER, _Header()), KeyMessage.from_bytes(data)
         if message.latest != rules.NEVER:
             window = max(message.latest, header.now)  # late rows count in the window that is open
             header.latest = max(header.latest, window)
             yield context.set_timer_and_hold(self.plan.due(window + 1))
         yield from self.store(context, header, data, message.arrival)
-        context.header.write(_HEADER.pack_attributes(header))
+        context.write_header(_HEADER, header)
 
     def on_timer(self, context: KeyContext) -> Outputs:
-        header, (key,) = _Header(**_HEADER.unpack(context.header.read())), parts_of(context.key)
+        header, (key,) = context.read_header(_HEADER, _Header()), parts_of(context.key)
         now = (context.time - self.settings.lag_us) // self.settings.window_us
         if body := context.body.read():
             state = MetricsState.restore(Snapshot(MetricsState.KIND, key, body), self.settings)
@@ -98,4 +95,4 @@ class LiveMetricsStep(InboxStep[MetricsAccumulator]):
         yield from advance(now)
         context.body.write(state.snapshot().data)
         header.now = state.now
-        context.header.write(_HEADER.pack_attributes(header))
+        context.write_header(_HEADER, header)

@@ -112,8 +112,6 @@ class LiveRecordFn(beam.DoFn):
 
 @dataclass
 class _Header:
-    """Its attributes are stored by their names."""
-
     unread: int = 0
     passed: int = rules.NEVER
     """The last boundary that the watermark has passed."""
@@ -135,9 +133,8 @@ class LiveSaveStep(StatefulStep):
         self._folder, self._has_metrics, self.uses_real_time = folder, has_metrics, uses_real_time
 
     def on_message(self, context: KeyContext, data: bytes) -> Outputs:
-        part, stored = SavePart.from_bytes(data), context.header.read()
-        header = _Header(**_HEADER.unpack(stored)) if stored else _Header()
-        if not stored:
+        part, header = SavePart.from_bytes(data), context.read_header(_HEADER, _Header())
+        if not context.header.read():
             if not (storage.is_url(self._folder) or os.path.isdir(self._folder)):
                 raise InputError(
                     f"this worker has no folder {self._folder}; on a cluster, the state must be on "
@@ -156,11 +153,11 @@ class LiveSaveStep(StatefulStep):
             if header.unread >= MOST_UNREAD:
                 self._merge_inbox(context)
                 header.unread = 0
-        context.header.write(_HEADER.pack_attributes(header))
+        context.write_header(_HEADER, header)
         return ()
 
     def on_timer(self, context: KeyContext) -> Outputs:
-        header = _Header(**_HEADER.unpack(context.header.read()))
+        header = context.read_header(_HEADER, _Header())
         if context.time < _END_OF_TIME:
             window = context.time - _runners.MILLISECOND - self.settings.lag_us
             header.passed = max(header.passed, window // self.settings.window_us)
@@ -172,19 +169,19 @@ class LiveSaveStep(StatefulStep):
             # What can be read again is better left to the next job than taken as all there is.
             if not any(source.can_seek for source in self._saves.sources.values()):
                 self._save(context, header, rules.FOREVER)
-        context.header.write(_HEADER.pack_attributes(header))
+        context.write_header(_HEADER, header)
         return ()
 
     def on_real_timer(self, context: KeyContext) -> Outputs:
-        if not (stored := context.header.read()):  # the final watermark has cleared the state
+        if not context.header.read():  # the final watermark has cleared the state
             return ()
-        header = _Header(**_HEADER.unpack(stored))
+        header = context.read_header(_HEADER, _Header())
         if (boundary := header.confirming) is not None:
             header.confirming = None
             self._save(context, header, boundary)
         if boundary != header.passed:
             self._confirm(context, header)
-        context.header.write(_HEADER.pack_attributes(header))
+        context.write_header(_HEADER, header)
         return ()
 
     def _confirm(self, context: KeyContext, header: _Header) -> None:

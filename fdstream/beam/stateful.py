@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import apache_beam as beam
 from apache_beam.coders import BytesCoder
@@ -16,11 +16,14 @@ from apache_beam.transforms.userstate import BaseTimer
 from apache_beam.transforms.userstate import ReadModifyWriteRuntimeState as Value
 from apache_beam.utils.timestamp import Timestamp
 
+from fdstream._base.codec import Format
 from fdstream.beam import _runners
 from fdstream.beam._runners import Outputs
 from fdstream.beam.counters import report
 from fdstream.beam.messages import Message
 from fdstream.beam.plan import Plan
+
+H = TypeVar("H")
 
 # Savepoints know the steps by this label, and their state by these names. All of it is bytes.
 _LABEL = "StatefulFn"
@@ -50,6 +53,13 @@ class KeyContext:
     history: Bag
     timer: BaseTimer
     real_timer: BaseTimer | None
+
+    def read_header(self, stored: Format, new: H) -> H:
+        """`new` is the header of a key that has none yet."""
+        return stored.unpack_object(type(new), data) if (data := self.header.read()) else new
+
+    def write_header(self, stored: Format, header: object) -> None:
+        self.header.write(stored.pack_object(header))
 
     def set_timer(self, time: int) -> None:
         """Call `on_timer` once the watermark passes this time."""

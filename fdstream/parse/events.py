@@ -122,7 +122,7 @@ class Events:
     def counted(self) -> Self:
         return self if self.uncounted is None else self.replace(uncounted=None)[~self.uncounted]
 
-    def teaching(self) -> Self:
+    def learnable(self) -> Self:
         """Without the rows that have neither a score that counts nor a label."""
         if self.uncounted is None or self.labels is None:
             return self.counted()

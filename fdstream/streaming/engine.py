@@ -25,7 +25,7 @@ class Engine:
     Args:
         on_model: called with each new model.
         on_metrics: called with the metrics of each key and window as it closes.
-        judge: whether to keep `totals`, the quality of all that was served.
+        keeps_totals: whether to keep `totals`, the quality of all that was served.
     """
 
     def __init__(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fdstream._base.arrays import Ints
+from fdstream._base.arrays import Flags, Ints
 from fdstream._base.durations import HOUR
 from fdstream.parse.events import Events
 from fdstream.settings import Settings
@@ -38,7 +38,7 @@ def hashed(events: Events, stream: str, settings: Settings, since: int = rules.N
     """The scores that these rows hold, or their labels, from a time on.
 
     A score and its label are known apart, so a row that comes again with its label filled in
-    teaches just the label.
+    adds just the label.
     """
     times = times_of(events, stream)
     wanted = times >= since
@@ -127,8 +127,18 @@ class Fingerprints:
         self._hash_waiting()
         return self._hours[stream]
 
+    def surely_lacks(self, events: Events, stream: str) -> Flags:
+        """The rows that would be in the record if they had been read, and are not."""
+        rows, times, hashes = hashed(events, stream, self._settings, self.since)
+        lacking = np.zeros(len(events), np.bool_)
+        for hour, chosen in groups(times // HOUR):
+            known, found = self.hours(stream).get(hour), hashes[chosen]
+            is_new = known is None or (found <= known.limit) & ~np.isin(found, known.hashes)
+            lacking[rows[chosen]] = is_new
+        return lacking
+
     def expire(self, kept_from: int) -> None:
-        """Forget the rows that could teach nothing from this time on."""
+        """Forget the rows that could not be learned from this time on."""
         settings = self._settings
         self.since = max(self.since, kept_from - (settings.horizon_us or settings.delay_us))
 

@@ -159,7 +159,7 @@ class KeyState(WindowedState[Summary]):
             is_silence = kind == Kind.SILENCE
             if self._is_ignored(cohort if is_silence else window, window):
                 counts["labels_ignored"] += rows
-            elif is_silence and self._feed is not None and self._feed.spoils(cohort):
+            elif is_silence and self._feed is not None and self._feed.missed_labels_of(cohort):
                 counts["silences_distrusted"] += rows
             else:
                 if labelled is not None:

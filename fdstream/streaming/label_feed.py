@@ -15,7 +15,7 @@ _EXPECTED_LABELS = 15
 _ASSUMED_RATE = 0.001
 # Under this share of the expected labels, a window still counts as silent.
 _TRICKLE = 0.02
-# A cohort is spoiled if more than this share of its labels would have come during an outage.
+# A cohort is not learned if more than this share of its labels would have come during an outage.
 _HARMLESS_SHARE = 0.01
 # Silences are routine (nights, weekends, daily files) once others like them fill this much time.
 _ROUTINE_SHARE = 0.1
@@ -94,7 +94,7 @@ class LabelFeed:
             return False
         return not self._is_routine(self.quiet)
 
-    def spoils(self, cohort: int) -> bool:
+    def missed_labels_of(self, cohort: int) -> bool:
         """Whether the silence of this matured cohort says more about the feed than the events."""
         if self.dead or not self.labels:
             return True

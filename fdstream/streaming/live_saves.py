@@ -17,7 +17,7 @@ from fdstream.parse.events import Events
 from fdstream.settings import Settings
 from fdstream.streaming import rules
 from fdstream.streaming.fingerprints import SCORES, Fingerprints
-from fdstream.streaming.save import Save, fingerprints_of
+from fdstream.streaming.save import WAITING, Save, fingerprints_of
 from fdstream.streaming.save_builder import SaveBuilder
 from fdstream.streaming.source_state import Rereading, SourceState
 from fdstream.streaming.windowed_state import Snapshot
@@ -147,6 +147,9 @@ class LiveSaves:
         live = {
             name: self._source_at(name, parts, boundary, as_of).to_fields() for name in self.sources
         }
+        waiting = earlier and earlier.live.get(WAITING)
+        if waiting and waiting["events"]["time"].max() // settings.window_us >= boundary:
+            live[WAITING] = waiting  # the job began with these rows, and has not served them all
         return builder.build(as_of, before, has_metrics, live=live).having_read(
             read.fingerprints, ()
         )

@@ -71,7 +71,7 @@ class MetricsState(WindowedState[MetricsAccumulator]):
     @staticmethod
     def score_updates(scores: Events, settings: Settings, _: Counter[str]) -> Iterator[_Update]:
         """A label counts in its score's window; or with a horizon, in the one that learns it."""
-        scores, has_horizon = scores.teaching(), bool(settings.horizon_us)
+        scores, has_horizon = scores.learnable(), bool(settings.horizon_us)
         own = scores.replace(labels=None) if has_horizon else before_sampling(scores, settings)
         for window, _rows, part in by_window(own, settings.window_us):
             yield Update(window, Kind.SCORED, window, len(part), MetricsAccumulator.of(part))

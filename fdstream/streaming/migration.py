@@ -30,7 +30,7 @@ def opened(save: Save, settings: Settings, input_start: int | None = None) -> Sa
 
 
 def with_held_added(save: Save, settings: Settings) -> Save:
-    """The save with its held rows pending like any others, for a job that cannot judge them."""
+    """The save with its held rows pending like any others, for a job that cannot confirm them."""
     if (held := save.held_events) is None:
         return save
     engine = Engine(settings, save, on_metrics=(lambda _: None) if save.metrics else None)

@@ -45,7 +45,7 @@ class Repeats:
         resumed = position is not None and position.source != "-"
         self._rereading = position.rereading if position and not reader.settings.id else None
         self._reader, source = reader, reader.input
-        read = fingerprints_of(save, reader.settings)
+        self._saved = read = fingerprints_of(save, reader.settings)
         has_join = save is not None and save.join is not None and bool(reader.settings.id)
         self._since = rules.NEVER if resumed or has_join else read.since
         self._read_to = rules.NEVER
@@ -101,6 +101,8 @@ class Repeats:
         """`observe` and `mark`, for live rows."""
         if self._rereading is not None and source_times is not None:
             saved = self._rereading.is_saved(self._reader.arrival(events), source_times)
+            # A producer can stamp a new message with an old time.
+            saved[saved] = ~self._saved.surely_lacks(events[saved], self._reader.input)
             counts[_COUNTERS[self._reader.input]] += int(np.count_nonzero(saved))
             events = (
                 events.uncount(None, saved) if self._reader.is_labels else events.uncount(saved)

@@ -69,7 +69,7 @@ class Save:
         """This save with the fingerprints of all that was read, and the rows past its clock."""
         read.expire(kept_from(self))
         fields = None
-        if held and (events := Events.joined(held).teaching()):
+        if held and (events := Events.joined(held).learnable()):
             fields = events[np.argsort(events.time, stable=True)[:MOST_HELD]].to_fields()
         return replace(self, fingerprints=read.to_fields(self.as_of), held=fields)
 
@@ -78,11 +78,11 @@ class Save:
         return replace(self, files=list(dict.fromkeys([*self.files, *digests]))[-_MOST_FILES:])
 
     def to_bytes(self) -> bytes:
-        return _FORMAT.pack_attributes(self)
+        return _FORMAT.pack_object(self)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        return cls(**_FORMAT.unpack(data))
+        return _FORMAT.unpack_object(cls, data)
 
     @property
     def held_events(self) -> Events | None:

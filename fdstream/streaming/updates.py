@@ -1,4 +1,4 @@
-"""From one key's rows to updates: what they teach, and in which window that becomes known."""
+"""From one key's rows to updates: what there is to learn, and in which window it is known."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence

@@ -24,7 +24,7 @@ _REFUTE_FEWEST, _REFUTE_MOST = 3, 100
 _FAR_FUTURE = 50 * 365 * DAY
 
 
-class Verdict(NamedTuple):
+class RowFlags(NamedTuple):
     """On the rows that were undecided, followed by the new ones."""
 
     wrong: Flags
@@ -59,16 +59,16 @@ class RowWatermark:
         slack = lag + window  # lateness counts from the end of a row's window
         return cls(step, settings.usual_lateness_us + slack, settings.lateness_us + slack, **state)
 
-    def see(self, times: Ints, now: int, quiet: bool = False) -> Verdict:
+    def see(self, times: Ints, now: int, quiet: bool = False) -> RowFlags:
         """`now` is the wall clock. `quiet` says that no more rows are about to come."""
         if (order := self._order_if_unordered(times)) is None:
             return self._see_in_order(times, now, quiet)
         before = self.undecided
-        verdict = self._see_in_order(times[order], now, quiet)
+        flags = self._see_in_order(times[order], now, quiet)
         rows = np.append(np.arange(len(before)), len(before) + np.argsort(order))
-        wrong, undecided = verdict.wrong[rows], verdict.undecided[rows]
+        wrong, undecided = flags.wrong[rows], flags.undecided[rows]
         self.undecided = np.append(np.array(before, np.int64), times)[undecided].tolist()
-        return Verdict(wrong, undecided)
+        return RowFlags(wrong, undecided)
 
     def _order_if_unordered(self, times: Ints) -> Ints | None:
         """In a file that is shuffled, or newest first, a row's place says nothing of its time."""
@@ -82,7 +82,7 @@ class RowWatermark:
         displaced = moved & (np.abs(times[order] - times) > self.step)
         return order if np.count_nonzero(displaced) > max(len(times) / 5, _REFUTE_FEWEST) else None
 
-    def _see_in_order(self, times: Ints, now: int, quiet: bool) -> Verdict:
+    def _see_in_order(self, times: Ints, now: int, quiet: bool) -> RowFlags:
         self.rows += len(times)
         new = len(times)
         stand_ins = np.arange(self.returned) + len(self.undecided)
@@ -104,7 +104,7 @@ class RowWatermark:
         self.moved_at = now if self.value != before or self.moved_at is None else self.moved_at
         if len(stand_ins):
             wrong, undecided = np.delete(wrong, stand_ins), np.delete(undecided, stand_ins)
-        return Verdict(wrong, undecided)
+        return RowFlags(wrong, undecided)
 
     def end(self) -> Flags:
         """With no more rows to come, move to `final`. Gives which undecided rows that reaches."""

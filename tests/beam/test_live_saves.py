@@ -45,7 +45,7 @@ JOBS = {
 @pytest.fixture(autouse=True)
 def quick_wall_clock(monkeypatch):
     """An hour passes whenever it is read, so that `save_every` never holds a save back."""
-    monkeypatch.setattr(saving, "wall_clock", itertools.count(10**15, 3600 * 10**6).__next__)
+    monkeypatch.setattr(saving, "wall_clock", itertools.count(2 * 10**15, 3600 * 10**6).__next__)
 
 
 def time_of(row):

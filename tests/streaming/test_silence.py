@@ -72,7 +72,7 @@ def test_routine_silences_are_not_outages(delivers):
         held = [] if delivers(hour) else held
         if hour >= 24 * 30:
             alarms += feed.dead
-            spoiled += feed.spoils(hour - 24 * 30)
+            spoiled += feed.missed_labels_of(hour - 24 * 30)
     assert (alarms, spoiled) == (0, 0)
     for hour in range(24 * 70, 24 * 75):
         feed.observe(hour, 1000, [])

@@ -11,6 +11,7 @@ from streams import WINDOW, as_expected, assert_as_expected, expected, make_rows
 
 import fdstream
 from fdstream.beam import Calibrate
+from fdstream.io.saves import write_save
 
 
 def apart(rows, seed=0, longest=25):
@@ -156,6 +157,22 @@ class Conformance:
         assert sum(row["rows"] for row in found["metrics"]) == len(scores)
         assert sum(row["judged"] for row in found["metrics"]) > 0 or silence == "negative"
         assert sum(row["labelled"] for row in found["metrics"]) > 500
+
+    def test_a_backfill_continues_from_the_last_save(self, runner, tmp_path):
+        rows, state = make_rows(keys=("a", "b")), str(tmp_path / "state")
+        settings = {"key": "key", "label_delay": 15}
+
+        def build(p):
+            if runner.live:
+                return {"out": (p | self.calibrate(state=state, **settings)).scores}
+            save = (p | self.calibrate(**settings)).save
+            return {"out": save | beam.Map(lambda save: write_save(state, save))}
+
+        runner.run(script_of(rows[:650]), build)
+        rest = pa.Table.from_pylist(rows[650:])
+        found = fdstream.calibrate(rest, window=WINDOW, state=state, **settings).to_pylist()
+        wanted = expected(rows, lambda row: row["timestamp"] + 15, keyed=True)
+        assert_as_expected(found, {row["id"]: wanted[row["id"]] for row in rows[650:]})
 
 
 class NeverWaiting:
