@@ -211,7 +211,7 @@ def reject(parsed: _Rows, faulty: Flags, reason: str) -> _Rows:
 
 
 def digests_of(texts: Iterable[str]) -> NDArray[np.uint64]:
-    """Eight bytes for each. Among a billion pending ids, one label in 18 billion has a false match."""
+    """Eight bytes each. Among a billion pending ids, one label in 18 billion matches falsely."""
     blank, digests = blake2b(digest_size=8), []
     for text in texts:
         hashed = blank.copy()  # a third quicker than making one
