@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fdstream._base import codec
+from fdstream._base.arrays import Floats
 from fdstream._base.durations import DAY, Duration
 from fdstream._base.errors import InputError
 from fdstream.curve import Curve
 from fdstream.learn.ensemble.ensemble_learner import EnsembleLearner
 from fdstream.learn.label_counts import LabelCounts
-from fdstream.learn.outliers import Review, Streaks, past_of, review, weight_notes
+from fdstream.learn.outliers import Streaks, WeightCheck, check_weights, weight_notes
 from fdstream.learn.segments.segment_learner import SegmentLearner
 from fdstream.learn.single.score_learner import ScoreLearner
 from fdstream.learn.summary import Summary
@@ -29,6 +30,22 @@ from fdstream.sketch import ScoreSketch
 # A segment expires once it has had no label for this many windows with labels, and this long.
 IDLE_WINDOWS = 1000
 IDLE_TIME = 7 * DAY
+
+_STATE = codec.Record(
+    energy="_energy",
+    half_life="_half_life",
+    ensemble="_ensemble",
+    negative_sample_rate="_negative_sample_rate",
+    idle_windows="_idle_windows",
+    window="_window",
+)
+_COUNTS = codec.Record("rows", "positive_rows", "totals")
+_FORMAT = codec.Format(
+    "calibrator",
+    *_STATE.attributes,
+    *("members", "counts", "is_ensemble", "learner", "segments"),
+    defaults={"negatives": 0, "streaks": ()},
+)
 
 
 class Calibrator:
@@ -116,7 +133,7 @@ class Calibrator:
         weights: ArrayLike | None = None,
         segments: Any = None,
     ) -> None:
-        """Learn the next window. Rows with a blank label or a weight of 0 teach nothing.
+        """Learn the next window. Rows with a blank label or a weight of 0 are ignored.
 
         Scores with several columns make an ensemble, in which NaN is a missing member.
         """
@@ -132,7 +149,7 @@ class Calibrator:
         for note in weight_notes(found.outliers, found.restart):
             warnings.warn(note, stacklevel=2)
 
-    def learn_window(self, window: int, cohorts: Sequence[tuple[int, Summary]]) -> Review:
+    def learn_window(self, window: int, cohorts: Sequence[tuple[int, Summary]]) -> WeightCheck:
         """Learn the labels that became known during `window`, as (score window, summary) pairs."""
         found, rate = self.review(cohorts), self._negative_sample_rate
         kept = ((scored, summary.whole(found.limit)) for scored, summary in cohorts)
@@ -142,14 +159,14 @@ class Calibrator:
         self._window, self._streaks = window, found.streaks
         return found
 
-    def review(self, cohorts: Sequence[tuple[int, Summary]]) -> Review:
+    def review(self, cohorts: Sequence[tuple[int, Summary]]) -> WeightCheck:
         """What `learn_window` would do about the weights of these labels."""
-        past = past_of(self._counts, self._negative_sample_rate)
-        sketches = [tier.sketch for _, summary in cohorts for tier in summary.tiers]
-        return review(sketches, past, self._streaks, adaptive=self._half_life is None)
+        sketches = [band.sketch for _, summary in cohorts for band in summary.bands]
+        rate, adaptive = self._negative_sample_rate, self._half_life is None
+        return check_weights(sketches, self._counts, rate, self._streaks, adaptive)
 
     def rewind(self, window: int) -> None:
-        """Take folds from `window` on again, after a few rows with wrong times were folded later.
+        """Go back to `window`, after a few rows with wrong times were learned in later ones.
 
         Those rows stay learned. A fixed half-life has faded the rest by the time that seemed to
         pass, which is undone for each score's own curve where the rest can still be told apart.
@@ -164,16 +181,12 @@ class Calibrator:
 
     def to_bytes(self) -> bytes:
         """The whole state. A calibrator read back from it goes on exactly as this one would."""
-        state = {name: getattr(self, f"_{name}") for name in _PLAIN_STATE}
-        if self._negatives:
-            state["negatives"] = self._negatives.value
-        if any(self._streaks):
-            state["streaks"] = list(self._streaks)
-        return codec.pack(
-            "calibrator",
-            **state,
+        return _FORMAT.pack(
+            **_STATE.of(self),
             members=self._members,
-            counts=vars(self._counts),
+            counts=_COUNTS.of(self._counts),
+            negatives=self._negatives.value,
+            streaks=[self._streaks.heavy, self._streaks.light],
             is_ensemble=isinstance(self._learner, EnsembleLearner),
             learner=self._learner and self._learner.to_bytes(),
             segments=self._segments and self._segments.to_bytes(),
@@ -181,14 +194,14 @@ class Calibrator:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        fields = codec.unpack("calibrator", data)
+        fields = _FORMAT.unpack(data)
         calibrator = object.__new__(cls)
-        vars(calibrator).update({f"_{name}": fields[name] for name in _PLAIN_STATE})
+        _STATE.restore(calibrator, fields)
         kind = EnsembleLearner if fields["is_ensemble"] else ScoreLearner
         calibrator._members = tuple(fields["members"])
-        calibrator._counts = LabelCounts(**fields["counts"])
-        calibrator._negatives = Negatives(fields.get("negatives", 0))
-        calibrator._streaks = Streaks(*fields.get("streaks", ()))
+        calibrator._counts = LabelCounts(**_COUNTS.arguments(fields["counts"]))
+        calibrator._negatives = Negatives(fields["negatives"])
+        calibrator._streaks = Streaks(*fields["streaks"])
         calibrator._learner = fields["learner"] and kind.from_bytes(fields["learner"])
         calibrator._segments = fields["segments"] and SegmentLearner.from_bytes(fields["segments"])
         calibrator._model = calibrator._curve = None
@@ -217,7 +230,7 @@ class Calibrator:
             self._segments = SegmentLearner(self._half_life, self._idle_windows)
         if self._segments:
             joint = ((scored, summary.joint_rows(row_weight)) for scored, summary in cohorts)
-            if tables := [(scored, cells) for scored, cells in joint if cells]:
+            if tables := [(scored, groups) for scored, groups in joint if groups]:
                 after = self._shared_curve(learner)
                 self._segments.learn_window(window, tables, before or after, after)
 
@@ -255,9 +268,6 @@ class Calibrator:
         )
 
 
-_PLAIN_STATE = ("energy", "half_life", "ensemble", "negative_sample_rate", "idle_windows", "window")
-
-
 def fit(
     scores: ArrayLike,
     labels: ArrayLike,
@@ -289,7 +299,7 @@ def fit(
 
 
 def _summary_of(
-    scores: Any,
+    scores: Floats,
     labels: ArrayLike,
     weights: ArrayLike | None,
     segments: Any,

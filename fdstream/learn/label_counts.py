@@ -12,7 +12,7 @@ from fdstream.sketch import ScoreSketch
 WARM_ROWS = 100
 WARM_ROWS_PER_CLASS = 5
 # One absurd weight, or a change in the unit of weight, must not be remembered for ever.
-_WEIGHTS_KEPT = 0.5 ** (1 / 32)
+_WEIGHT_DECAY = 0.5 ** (1 / 32)
 
 
 @dataclass
@@ -26,7 +26,7 @@ class LabelCounts:
     def add(self, sketch: ScoreSketch) -> None:
         self.rows += sketch.rows
         self.positive_rows += sketch.positive_rows
-        self.totals = _WEIGHTS_KEPT ** windows_in(sketch.rows) * self.totals + totals_of(sketch)
+        self.totals = _WEIGHT_DECAY ** windows_in(sketch.rows) * self.totals + totals_of(sketch)
 
     @property
     def warm(self) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fdstream.learn.label_counts import LabelCounts
-from fdstream.learn.tiers import in_tiers
+from fdstream.learn.weight_bands import in_bands
 from fdstream.sketch import ScoreSketch
 
 MAX_RATIO = 2.0**16
@@ -27,7 +27,7 @@ class Streaks(NamedTuple):
     light: float = 0.0
 
 
-class Review(NamedTuple):
+class WeightCheck(NamedTuple):
     """What to do about one window's weights."""
 
     limit: float
@@ -39,61 +39,45 @@ class Review(NamedTuple):
     streaks: Streaks
 
 
-class Past(NamedTuple):
-    """One class's rows so far, and their recent Σw and Σw² as the user gave the weights."""
-
-    rows: float = 0.0
-    weight: float = 0.0
-    square: float = 0.0
-
-    @property
-    def usual(self) -> float:
-        return self.square / (self.weight or 1.0)
-
-
-def past_of(counts: LabelCounts, negative_sample_rate: float) -> tuple[Past, Past]:
-    """Of the negatives, and of the positives."""
-    (negative, positive), (negative_square, positive_square) = counts.totals.tolist()
-    rate = negative_sample_rate
-    return (
-        Past(counts.rows - counts.positive_rows, rate * negative, rate * rate * negative_square),
-        Past(counts.positive_rows, positive, positive_square),
-    )
-
-
-def review(
-    sketches: Sequence[ScoreSketch], past: tuple[Past, Past], streaks: Streaks, adaptive: bool
-) -> Review:
-    """Compare a window's sketches, each of one tier, with the past.
+def check_weights(
+    sketches: Sequence[ScoreSketch],
+    counts: LabelCounts,
+    negative_sample_rate: float,
+    streaks: Streaks,
+    adaptive: bool,
+) -> WeightCheck:
+    """Compare a window's sketches, each of one band, with the past.
 
     Unless the memory is `adaptive`, the user has said how fast the past fades, so only an absurd
     fall in the weights ends it.
     """
+    past = _history(counts, negative_sample_rate)
     light = _light_streak(_classes(sketches), past, streaks.light, adaptive)
     if light >= _LASTING_ROWS:
-        return review(sketches, (Past(), Past()), Streaks(), adaptive)._replace(restart=True)
+        afresh = check_weights(sketches, LabelCounts(), negative_sample_rate, Streaks(), adaptive)
+        return afresh._replace(restart=True)
 
-    tiers = in_tiers(sketches, lambda sketch: sketch.typical_weight)
+    bands = in_bands(sketches, lambda sketch: sketch.typical_weight)
     usual, past_rows = max(past[0].usual, past[1].usual), round(past[0].rows + past[1].rows)
     lighter_rows = past_rows
-    for place, tier in enumerate(tiers):
-        rows = sum(sketch.rows for sketch in tier)
-        weight = math.sqrt(sum(one.negative_square + one.positive_square for one in tier) / rows)
+    for place, band in enumerate(bands):
+        rows = sum(sketch.rows for sketch in band)
+        weight = math.sqrt(sum(one.negative_square + one.positive_square for one in band) / rows)
         if weight > MAX_RATIO * usual:
             # With no past there may be no later window to wait for, as in `fit`.
             shown = min(rows, _ROWS_PER_WINDOW) if past_rows else rows
-            heavy = streaks.heavy + shown if _is_common(tier, sketches) else 0.0
+            heavy = streaks.heavy + shown if _is_common(band, sketches) else 0.0
             if heavy < _LASTING_ROWS and rows < lighter_rows:
-                outliers = sum(sketch.rows for each in tiers[place:] for sketch in each)
-                limit = min(sketch.typical_weight for sketch in tier)
-                return Review(limit, outliers, False, Streaks(heavy, light))
+                outliers = sum(sketch.rows for each in bands[place:] for sketch in each)
+                limit = min(sketch.typical_weight for sketch in band)
+                return WeightCheck(limit, outliers, False, Streaks(heavy, light))
             usual, streaks = weight, Streaks()
         lighter_rows += rows
-    return Review(math.inf, 0, False, Streaks(0.0, light))
+    return WeightCheck(math.inf, 0, False, Streaks(0.0, light))
 
 
 def weight_notes(outliers: int, restarts: int) -> list[str]:
-    """What to tell the user, given the totals of some reviews."""
+    """What to tell the user, given the totals of some checks."""
     notes = []
     if outliers:
         notes.append(
@@ -105,16 +89,38 @@ def weight_notes(outliers: int, restarts: int) -> list[str]:
     return notes
 
 
-class _Class(NamedTuple):
+class _ClassHistory(NamedTuple):
+    """One class's rows so far, and their recent Σw and Σw² as the user gave the weights."""
+
+    rows: float
+    weight: float
+    square: float
+
+    @property
+    def usual(self) -> float:
+        return self.square / (self.weight or 1.0)
+
+
+def _history(counts: LabelCounts, rate: float) -> tuple[_ClassHistory, _ClassHistory]:
+    """Of the negatives, of which the share `rate` was sampled, and of the positives."""
+    (negative, positive), (negative_square, positive_square) = counts.totals.tolist()
+    negative_rows = counts.rows - counts.positive_rows
+    return (
+        _ClassHistory(negative_rows, rate * negative, rate * rate * negative_square),
+        _ClassHistory(counts.positive_rows, positive, positive_square),
+    )
+
+
+class _ClassWeight(NamedTuple):
     """One class of a window: its rows, and the root mean square of their weights."""
 
     rows: float
     weight: float
 
 
-def _classes(sketches: Sequence[ScoreSketch]) -> tuple[_Class, _Class]:
-    def total(rows: float, square: float) -> _Class:
-        return _Class(rows, math.sqrt(square / rows)) if rows > 0 else _Class(0.0, 0.0)
+def _classes(sketches: Sequence[ScoreSketch]) -> tuple[_ClassWeight, _ClassWeight]:
+    def total(rows: float, square: float) -> _ClassWeight:
+        return _ClassWeight(rows, math.sqrt(square / rows)) if rows > 0 else _ClassWeight(0.0, 0.0)
 
     return (
         total(sum(s.negative_rows for s in sketches), sum(s.negative_square for s in sketches)),
@@ -122,13 +128,13 @@ def _classes(sketches: Sequence[ScoreSketch]) -> tuple[_Class, _Class]:
     )
 
 
-def _is_common(tier: Sequence[ScoreSketch], window: Sequence[ScoreSketch]) -> bool:
-    pairs = zip(_classes(tier), _classes(window), strict=True)
+def _is_common(band: Sequence[ScoreSketch], window: Sequence[ScoreSketch]) -> bool:
+    pairs = zip(_classes(band), _classes(window), strict=True)
     return any(some.rows > _COMMON_SHARE * every.rows for some, every in pairs)
 
 
 def _light_streak(
-    window: Sequence[_Class], past: Sequence[Past], streak: float, adaptive: bool
+    window: Sequence[_ClassWeight], past: Sequence[_ClassHistory], streak: float, adaptive: bool
 ) -> float:
     """Each class is compared with its own past, since the two may differ by design."""
     heavier = int(past[1].usual > past[0].usual)

@@ -16,25 +16,25 @@ _ROWS_IN_A_WINDOW = 100
 
 _MAX_STEPS = 30
 # Newton's method squares its error, so a step this small in log-odds leaves about 1e-4.
-_SETTLED = 0.01
-_SHOCKS_KEPT = 0.5 ** (1 / 32)
+_TOLERANCE = 0.01
+_SHOCK_DECAY = 0.5 ** (1 / 32)
 # Once a window's rows hold this much information, more of them say little more about shocks.
-_AMPLE_INFORMATION = 20.0
-# Rows that move together are worth fewer, so the prior counts for up to this many times more.
-_MAX_CAUTION = 4.0
+_SATURATING_INFORMATION = 20.0
+# Correlated rows are worth fewer, so the prior's precision is multiplied by up to this.
+_MAX_DESIGN_EFFECT = 4.0
 
 _STACK = codec.Record("weights", "curvature", "pull", "shocks")
 
 
 class Prior(NamedTuple):
-    """A normal belief about the weights, and the least that each may be."""
+    """A normal prior on the weights, and a lower bound for each."""
 
     mean: Floats
     precision: Floats
     floor: Floats
     shocks: bool
-    """Whether each window gets its own random offset. A storm moves the log-odds of all its rows
-    at once, and a predictor that leaned the same way should not be credited once for every row."""
+    """Whether each window gets its own random offset. A common shock moves the log-odds of all its
+    rows, and a predictor that moved the same way should not be credited once for every row."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class Stack:
 
     @classmethod
     def untaught(cls, prior: Prior) -> "Stack":
-        nothing = np.zeros_like(prior.precision)
-        return cls(prior.mean, nothing, np.zeros_like(prior.mean), np.zeros(2))
+        zeros = np.zeros_like(prior.precision)
+        return cls(prior.mean, zeros, np.zeros_like(prior.mean), np.zeros(2))
 
     def faded(self, kept: float) -> "Stack":
         return replace(self, curvature=kept * self.curvature, pull=kept * self.pull)
@@ -69,23 +69,23 @@ class Stack:
         variance, residual = quadratic_at(base + weights @ design, 0.0, weight, positive)
         shocks = self.shocks
         if prior.shocks and self.curvature.any():  # a first window's errors are the prior's
-            shocks = _SHOCKS_KEPT * shocks + _shock_sums(variance.sum(), residual.sum())
+            shocks = _SHOCK_DECAY * shocks + _shock_sums(variance.sum(), residual.sum())
         shock = max(shocks[0], 0.0) / (shocks[1] or 1.0)
-        caution = min(1 + shock * variance.sum(), _MAX_CAUTION)
-        prior = prior._replace(precision=caution * prior.precision)
+        design_effect = min(1 + shock * variance.sum(), _MAX_DESIGN_EFFECT)
+        prior = prior._replace(precision=design_effect * prior.precision)
         for _ in range(_MAX_STEPS):
             variance, residual = quadratic_at(base, weights @ design + offset, weight, positive)
             # These terms in `gain` are what is left of the offset once it is solved for.
-            gain, leaning = shock / (1 + shock * variance.sum()), design @ variance
-            curvature = (design * variance) @ design.T - gain * np.outer(leaning, leaning)
+            gain, cross = shock / (1 + shock * variance.sum()), design @ variance
+            curvature = (design * variance) @ design.T - gain * np.outer(cross, cross)
             curvature += self.curvature
-            pull = self.pull + design @ residual - gain * residual.sum() * leaning
-            step = _lowest_point(curvature, pull, prior) - weights
-            offset_step = gain * (residual.sum() - leaning @ (weights + step)) - offset
+            pull = self.pull + design @ residual - gain * residual.sum() * cross
+            step = _bounded_minimum(curvature, pull, prior) - weights
+            offset_step = gain * (residual.sum() - cross @ (weights + step)) - offset
             # The quadratic holds only nearby, so no step moves the log-odds by much more than 1.
             moved = np.sqrt(variance @ (step @ design + offset_step) ** 2 / (variance.sum() or 1.0))
             weights, offset = weights + step / max(moved, 1), offset + offset_step / max(moved, 1)
-            if moved < _SETTLED:
+            if moved < _TOLERANCE:
                 break
             design = predictors(weights)
         return Stack(weights, curvature, pull, shocks)
@@ -115,11 +115,11 @@ def quadratic_at(
 
 def _shock_sums(information: float, surplus: float) -> Floats:
     """A window's surplus of positives has the variance information + shock·information²."""
-    scale = (1 + information / _AMPLE_INFORMATION) ** -2
+    scale = (1 + information / _SATURATING_INFORMATION) ** -2
     return np.array([scale * (surplus**2 - information), scale * information**2])
 
 
-def _lowest_point(curvature: Floats, pull: Floats, prior: Prior) -> Floats:
+def _bounded_minimum(curvature: Floats, pull: Floats, prior: Prior) -> Floats:
     curvature, pull = curvature + prior.precision, pull + prior.precision @ prior.mean
     # Identical predictors and very many rows would otherwise round the prior away.
     curvature = curvature + np.diag(1e-12 * curvature.diagonal())

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from folding import final_curve, log_loss, served, simulate, sketch_of
+from learner_loops import final_curve, log_loss, served, simulate, sketch_of
 from scipy.special import logit
 from sklearn.isotonic import IsotonicRegression
 from sklearn.linear_model import LogisticRegression
@@ -23,9 +23,9 @@ def test_close_to_the_right_model_fitted_in_hindsight(name):
 
 @pytest.mark.parametrize("name", ["fraud", "forest", "stairs", "step"])
 def test_a_batch_fit_beats_isotonic_regression_on_awkward_shapes(name):
-    taught, fresh = simulate(name), simulate(name, seed=1)
-    curve = final_curve([sketch_of(taught.scores, taught.labels)])
-    peer = IsotonicRegression(out_of_bounds="clip").fit(taught.scores, taught.labels)
+    training, fresh = simulate(name), simulate(name, seed=1)
+    curve = final_curve([sketch_of(training.scores, training.labels)])
+    peer = IsotonicRegression(out_of_bounds="clip").fit(training.scores, training.labels)
     fresh = fresh._replace(labels=fresh.truth)  # the expected loss has less noise
     ours = log_loss(fresh, curve.probability(fresh.scores))
     assert ours < log_loss(fresh, peer.predict(fresh.scores))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from folding import SETTINGS, drifting, final_curve, folded, sketch_of
+from learner_loops import SETTINGS, drifting, final_curve, learners_after, sketch_of
 from scipy.special import expit
 from scipy.stats import rankdata
 from sklearn.linear_model import LogisticRegression
@@ -26,7 +26,7 @@ def awkward_window(rng):
 @pytest.mark.filterwarnings("error")
 def test_every_curve_is_monotone_and_strictly_inside(settings, seed):
     rng = np.random.default_rng(seed)
-    for learner in folded((awkward_window(rng) for _ in range(20)), *settings, delay=seed):
+    for learner in learners_after((awkward_window(rng) for _ in range(20)), *settings, delay=seed):
         curve = learner.curve()
         steps = np.diff(curve.values)
         assert (steps >= 0).all() or (steps <= 0).all()
@@ -34,9 +34,9 @@ def test_every_curve_is_monotone_and_strictly_inside(settings, seed):
         assert ((probabilities > 0) & (probabilities < 1)).all()
 
 
-@pytest.mark.parametrize(("half_life", "folds"), [(np.inf, 7), (np.inf, 1), (None, 1), (2.0, 1)])
-def test_rank_energy_is_logistic_regression_on_mid_ranks(half_life, folds):
-    scores, labels = drifting(folds, 700 // folds)
+@pytest.mark.parametrize(("half_life", "windows"), [(np.inf, 7), (np.inf, 1), (None, 1), (2.0, 1)])
+def test_rank_energy_is_logistic_regression_on_mid_ranks(half_life, windows):
+    scores, labels = drifting(windows, 700 // windows)
     scores = scores.round(1)
     curve = final_curve(map(sketch_of, scores, labels), "rank", half_life)
     ranks = (rankdata(-scores.ravel())[:, None] - 0.5) / scores.size
@@ -84,7 +84,7 @@ def test_only_the_order_of_scores_and_the_ratios_of_weights_matter(settings):
 )
 def test_a_constant_score_gets_the_weighted_rate(settings, labels, weights, expected):
     sketch = sketch_of(np.zeros(2000), labels * 1000, weights * 1000)
-    for learner in folded([sketch] * 4, *settings):
+    for learner in learners_after([sketch] * 4, *settings):
         assert learner.curve().probability_at(0.0) == pytest.approx(expected, rel=0.002)
 
 
@@ -102,7 +102,7 @@ def test_saving_and_asking_change_nothing(settings, rows):
     sketches = list(map(sketch_of, *drifting(14, rows)))
     before = [sketch.to_bytes() for sketch in sketches]
     restored = ScoreLearner(*settings)
-    for window, plain in enumerate(folded(sketches, *settings, delay=2)):  # noqa: B007
+    for window, plain in enumerate(learners_after(sketches, *settings, delay=2)):  # noqa: B007
         restored.learn_window(window + 2, [(window, sketches[window])])
         restored.curve()
         restored = ScoreLearner.from_bytes(restored.to_bytes())
@@ -131,8 +131,8 @@ def test_rounding_errors_do_not_grow():
     scores, labels = drifting(1000, 30)
     scores = scores.round(2)
     noise = 1 + 1e-15 * np.random.default_rng(1).normal(size=scores.shape)
-    plain = folded(map(sketch_of, scores, labels), delay=1)
-    shaken = folded(map(sketch_of, scores, labels, noise), delay=1)
+    plain = learners_after(map(sketch_of, scores, labels), delay=1)
+    shaken = learners_after(map(sketch_of, scores, labels, noise), delay=1)
     for one, other in zip(plain, shaken, strict=True):
         assert np.abs(one.curve().values - other.curve().values).max() < 1e-9
 
@@ -153,7 +153,7 @@ def test_an_inexact_curve_keeps_heavy_ties_and_follows_the_fit():
     rng = np.random.default_rng(0)
     scores = rng.normal(size=50_000).clip(-0.5, 1.5) ** 5
     sketch = sketch_of(scores, rng.random(len(scores)) < expit(scores))
-    (learner,) = folded([sketch], "rank")
+    (learner,) = learners_after([sketch], "rank")
     expected = learner.fermi_dirac().probability(sketch.rank(scores))
     errors = np.abs(learner.curve().probability(scores) - expected)
     assert errors[[scores.argmin(), scores.argmax()]].max() < 1e-9

@@ -117,11 +117,11 @@ def test_batching_and_silence_make_no_difference(kind, size, silent):
         return Summary.from_bytes(Summary.merged(each).to_bytes())
 
     everyone, found, wanted = np.arange(120), Calibrator(), Calibrator()
-    taught = summary(everyone, labels)
+    labelled = summary(everyone, labels)
     if silent:
-        taught = summary(everyone, 0 * labels).relabel(summary(labels.nonzero()[0], labels))
-    assert (taught.rows, taught.positive_rows) == (120, labels.sum())
-    assert found.learn_window(0, [(0, taught)]).outliers == 1
+        labelled = summary(everyone, 0 * labels).relabel(summary(labels.nonzero()[0], labels))
+    assert (labelled.rows, labelled.positive_rows) == (120, labels.sum())
+    assert found.learn_window(0, [(0, labelled)]).outliers == 1
     wanted.update(scores, labels, weights * (weights == 1), group)
     assert found.predict(scores, group) == pytest.approx(wanted.predict(scores, group))
 
@@ -129,8 +129,8 @@ def test_batching_and_silence_make_no_difference(kind, size, silent):
 def test_a_label_with_an_absurd_weight_of_its_own_does_not_turn_its_cohort_positive():
     scores, *_ = rows(0)
     cohort = Summary.of(scores, np.zeros(300), np.ones(300))
-    taught = cohort.relabel(Summary.of(scores[:2], np.ones(2), np.array([1, 1e12])))
-    assert [tier.sketch.positive_weight for tier in taught.tiers] == [1, 1e12]
+    labelled = cohort.relabel(Summary.of(scores[:2], np.ones(2), np.array([1, 1e12])))
+    assert [band.sketch.positive_weight for band in labelled.bands] == [1, 1e12]
 
 
 HONEST = {

@@ -1,4 +1,4 @@
-"""A calibrator that folded a few rows far in the future, and is then set back."""
+"""A calibrator that learned a few rows far in the future, and is then set back."""
 
 from functools import cache
 
@@ -27,7 +27,7 @@ def rows(kind, seed, count):
     return scores, labels * 1.0, None, as_segments(group, count) if kind == "segments" else None
 
 
-def fold(calibrator, kind, window, scored=None, count=400):
+def learn_window(calibrator, kind, window, scored=None, count=400):
     scored = window - DELAY if scored is None else scored
     calibrator.learn_window(window, [(scored, Summary.of(*rows(kind, window, count)))])
 
@@ -36,14 +36,14 @@ def fold(calibrator, kind, window, scored=None, count=400):
 def saved(kind, half_life):
     calibrator = Calibrator(half_life=half_life)
     for window in range(NOW):
-        fold(calibrator, kind, window)
+        learn_window(calibrator, kind, window)
     return calibrator.to_bytes()
 
 
 def rewound(kind, half_life, far, scored=None):
     calibrator = Calibrator.from_bytes(saved(kind, half_life))
     for window in far:
-        fold(calibrator, kind, window, scored, count=2)
+        learn_window(calibrator, kind, window, scored, count=2)
     calibrator.rewind(NOW)
     return Calibrator.from_bytes(calibrator.to_bytes())
 
@@ -69,8 +69,8 @@ def test_the_next_models_are_as_if_the_rows_had_not_come(kind, half_life, far, s
     clean = Calibrator.from_bytes(saved(kind, half_life))
     repaired = rewound(kind, half_life, FAR[far], scored)
     for window in range(NOW, NOW + 4):
-        fold(clean, kind, window)
-        fold(repaired, kind, window)
+        learn_window(clean, kind, window)
+        learn_window(repaired, kind, window)
         # A fixed half-life has faded the segments and the members' weights for good.
         limit = 0.01 if kind == "plain" or half_life in ("auto", None) else 0.04
         assert distance(clean, repaired, kind) < limit

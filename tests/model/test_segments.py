@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from fdstream import Calibrator, InputError, fit
 from fdstream.learn import calibrator
 from fdstream.learn.segments import shrinkage
-from fdstream.learn.segments.judge import MAX_FORECASTS, Forecast, Judge
+from fdstream.learn.segments.layer_weights import MAX_SNAPSHOTS, LayerSnapshot, LayerWeights
 from fdstream.parse.events import Names
 
 GRID = np.linspace(-4, 4, 200)
@@ -151,14 +151,13 @@ def test_a_stated_half_life_applies_to_segments():
     assert gaps == pytest.approx({"1h": 2, None: 0}, abs=0.4)
 
 
-def test_forecasts_stay_few_and_cover_any_delay():
-    judge = Judge.of(layers=2)
-    judge.longest_delay = 1000
+def test_snapshots_stay_few_and_cover_any_delay():
+    weights = LayerWeights.initial(layers=2)
     for window in range(3000):
-        judge.remember(Forecast(window, [], None), window + 1)
-        assert len(judge.forecasts) <= MAX_FORECASTS
-    assert 1000 <= 3000 - judge.forecasts[0].window < 3000
-    assert judge.forecasts[-1].window == 2999
+        weights.record(window, LayerSnapshot([], None), now=window + 1, delay=1000)
+        assert len(weights.snapshots.windows) <= MAX_SNAPSHOTS
+    assert 1000 <= 3000 - weights.snapshots.windows[0] < 3000
+    assert weights.snapshots.windows[-1] == 2999
 
 
 def test_rebased_sums_describe_the_same_loss():

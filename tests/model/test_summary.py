@@ -82,22 +82,24 @@ def test_many_rows_of_many_segments_stay_bounded_with_exact_totals():
     names = Names(segments, [f"{code:05}" for code in range(10_000)])
     parts = np.array_split(np.arange(400_000), 2)
     summary = Summary.merged([Summary.of(scores[at], labels[at], None, names[at]) for at in parts])
-    assert len(summary.cells.scores) <= cells.MAX_CELLS
-    weight, positive, _ = summary.cells.sums
-    assert_array_equal(np.bincount(summary.cells.segments.codes, weight), np.bincount(segments))
+    assert len(summary.by_segment.scores) <= cells.MAX_GROUPS
+    weight, positive, _ = summary.by_segment.sums
     assert_array_equal(
-        np.bincount(summary.cells.segments.codes, positive), np.bincount(segments, labels)
+        np.bincount(summary.by_segment.segments.codes, weight), np.bincount(segments)
+    )
+    assert_array_equal(
+        np.bincount(summary.by_segment.segments.codes, positive), np.bincount(segments, labels)
     )
 
 
-def test_joined_cells_give_nearly_the_same_model_however_they_were_made(monkeypatch):
+def test_joined_groups_give_nearly_the_same_model_however_they_were_made(monkeypatch):
     scores, labels, segments, _ = segment_rows(40_000, offsets=(-4, -3, -2), slopes=(1, 0.6, 1.5))
     columns = (scores, labels, np.ones(40_000), segments)
     merged = chained(in_parts(*columns, 20))
     cohort = chained(in_parts(scores, 0 * labels, *columns[2:], 20))
     relabelled = cohort.relabel(*in_parts(*(column[labels > 0] for column in columns), 1))
-    assert len(merged.cells.scores) < 10_000
-    monkeypatch.setattr(cells, "CELLS_PER_SEGMENT", 40_000)
+    assert len(merged.by_segment.scores) < 10_000
+    monkeypatch.setattr(cells, "GROUPS_PER_SEGMENT", 40_000)
     exact = model_of(*in_parts(*columns, 1)).predict(scores, segments)
     for summary in (merged, relabelled):
         assert np.abs(model_of(summary).predict(scores, segments) - exact).mean() < 0.001
@@ -107,7 +109,7 @@ def test_names_beyond_the_cap_are_dropped_whatever_the_order(monkeypatch):
     monkeypatch.setattr(cells, "MAX_NAMES", 20)
     scores, labels, segments, _ = segment_rows(600, offsets=np.zeros(100))
     (whole,) = in_parts(scores, labels, np.ones(600), segments, 1)
-    assert (len(whole.cells.segments.names), whole.rows) == (20, 600)
+    assert (len(whole.by_segment.segments.names), whole.rows) == (20, 600)
     assert (
         chained(in_parts(scores, labels, np.ones(600), segments, 9, 1)).to_bytes()
         == whole.to_bytes()

@@ -2,25 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
+from fdstream._base import codec
 from fdstream._base.arrays import Flags, Floats, Ints
 from fdstream.parse.events import Names
 from fdstream.parse.segment_names import Codes, hashes_of
 
-MAX_CELLS = 200_000
-CELLS_PER_SEGMENT = 2048
+MAX_GROUPS = 200_000
+GROUPS_PER_SEGMENT = 2048
 MAX_NAMES = 40_000
 """Four times what a calibrator keeps, so that it can still choose the busiest segments."""
 _BIN_COUNTS = (256, 128, 64, 32, 16, 8, 4)
 """Tried in turn until the table fits; MAX_NAMES segments always fit in the last."""
 
+_ARRAYS = codec.Record("scores", "sums")
+
 
 @dataclass(frozen=True)
 class Cells:
-    """One cell for each segment and score, sorted by both. Never changed in place.
+    """One group of rows for each segment and score, sorted by both. Never changed in place.
 
     A table that outgrows its limit joins the neighbouring scores of a segment. Each segment's
     totals stay exact.
@@ -28,9 +31,9 @@ class Cells:
 
     segments: Names
     scores: Floats
-    """One a cell, or one row of them where an ensemble's sample is shown as cells."""
+    """One for each group, or a row of them where the table holds an ensemble's sample."""
     sums: Floats
-    """Shape (3, cells): weight, positive weight, and rows."""
+    """Shape (3, groups): weight, positive weight, and rows."""
 
     @classmethod
     def of(cls, scores: Floats, labels: Floats, weights: Floats | None, segments: Names) -> "Cells":
@@ -40,8 +43,8 @@ class Cells:
         return cls.merged([cls(segments.trimmed(), scores, sums)])
 
     @classmethod
-    def stacked(cls, tables: Sequence["Cells"]) -> "Cells":
-        """The tables end to end over sorted names, with no cells joined."""
+    def concatenated(cls, tables: Sequence["Cells"]) -> "Cells":
+        """The tables end to end over sorted names, with no groups joined."""
         return cls(
             Names.joined([table.segments for table in tables]),
             np.concatenate([table.scores for table in tables]),
@@ -50,36 +53,38 @@ class Cells:
 
     @classmethod
     def merged(cls, tables: Sequence["Cells"]) -> "Cells":
-        stacked = cls.stacked(tables)
-        segments, scores, sums = stacked.segments, stacked.scores, stacked.sums
-        if len(segments.names) > MAX_NAMES:
-            kept = _lowest_hashes(segments.names)[segments.codes]
-            segments, scores, sums = segments[kept].trimmed(), scores[kept], sums[:, kept]
+        table = cls.concatenated(tables)
+        if len(table.segments.names) > MAX_NAMES:
+            table = table[_lowest_hashes(table.segments.names)[table.segments.codes]]
+        segments, scores, sums = table.segments, table.scores, table.sums
         # Adding 0.0 turns -0.0 into 0.0.
         distinct, level = np.unique(scores + 0.0, return_inverse=True)
-        places, cell = np.unique(segments.codes * len(distinct) + level, return_inverse=True)
+        places, group = np.unique(segments.codes * len(distinct) + level, return_inverse=True)
         codes, level = np.divmod(places, len(distinct))
-        sums = _totals(cell, sums)
-        if len(codes) > min(MAX_CELLS, CELLS_PER_SEGMENT * (len(segments.names) + 1)):
+        sums = _totals(group, sums)
+        if len(codes) > min(MAX_GROUPS, GROUPS_PER_SEGMENT * (len(segments.names) + 1)):
             codes, level, sums = _coarsened(codes, level, sums)
         return cls(Names(codes, segments.names), distinct[level], sums)
+
+    def __getitem__(self, kept: Flags) -> "Cells":
+        return Cells(self.segments[kept].trimmed(), self.scores[kept], self.sums[:, kept])
 
     def totals(self) -> Floats:
         """The sums of each segment."""
         return _totals(self.segments.codes, self.sums)
 
     def relabel(self, confirmed: "Cells") -> "Cells":
-        """Give each confirmed positive to its own cell, or else the nearest of its segment."""
+        """Give each confirmed positive to its own group, or else the nearest of its segment."""
         both = Names.joined([self.segments, confirmed.segments]).codes
         _, level = np.unique(np.concatenate([self.scores, confirmed.scores]), return_inverse=True)
-        # Segments lie further apart than any two scores, so the nearest cell is of the same one.
+        # Segments lie further apart than any two scores, so the nearest group is of the same one.
         span = len(level)
-        cells, wanted = np.split(2 * span * both + level, [len(self.scores)])
-        nearest = np.searchsorted((cells[1:] + cells[:-1]) / 2, wanted)
-        found = np.abs(cells[nearest] - wanted) < span
+        places, wanted = np.split(2 * span * both + level, [len(self.scores)])
+        nearest = np.searchsorted((places[1:] + places[:-1]) / 2, wanted)
+        found = np.abs(places[nearest] - wanted) < span
         sums = self.sums.copy()
         np.add.at(sums[1], nearest[found], confirmed.sums[1, found])
-        # One cell may hold more positives than weight, but a segment may not.
+        # One group may hold more positives than weight, but a segment may not.
         weight, positive, _ = _totals(self.segments.codes, sums)
         sums[1] *= (weight / np.maximum(weight, positive))[self.segments.codes]
         return Cells(self.segments, self.scores, sums)
@@ -89,18 +94,14 @@ class Cells:
         weight = positive + factor * np.maximum(weight - positive, 0)
         return Cells(self.segments, self.scores, np.stack([weight, positive, rows]))
 
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "names": self.segments.names,
-            "codes": self.segments.codes.astype("<u2"),
-            "scores": self.scores,
-            "sums": self.sums,
-        }
+    def to_fields(self) -> codec.Fields:
+        codes = self.segments.codes.astype("<u2")
+        return {"names": self.segments.names, "codes": codes, **_ARRAYS.of(self)}
 
     @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> Self:
+    def from_fields(cls, fields: codec.Fields) -> Self:
         segments = Names(fields["codes"].astype(np.int64), fields["names"])
-        return cls(segments, fields["scores"], fields["sums"])
+        return cls(segments, **_ARRAYS.arguments(fields))
 
 
 def _totals(group: Codes, sums: Floats) -> Floats:
@@ -115,7 +116,7 @@ def _lowest_hashes(names: Sequence[str]) -> Flags:
 
 
 def _coarsened(codes: Ints, level: Ints, sums: Floats) -> tuple[Ints, Ints, Floats]:
-    """Join cells within bins of rank, narrow in the tails, at the score of their mean rank."""
+    """Join groups within bins of rank, narrow in the tails, at the score of their mean rank."""
     rows = np.bincount(level, sums[2])
     rank = (np.cumsum(rows) - rows / 2) / rows.sum()
     # Fourth roots stretch the tails about as a probit does, but onto [0, 1].
@@ -123,9 +124,9 @@ def _coarsened(codes: Ints, level: Ints, sums: Floats) -> tuple[Ints, Ints, Floa
     place = stretched[level]
     for bins in _BIN_COUNTS:
         starts = np.diff(codes * bins + (place * bins).astype(np.int64), prepend=-1) > 0
-        if np.count_nonzero(starts) <= MAX_CELLS:
+        if np.count_nonzero(starts) <= MAX_GROUPS:
             break
-    cell = np.cumsum(starts) - 1
-    totals = _totals(cell, sums)
-    mean = np.bincount(cell, place * sums[0]) / totals[0]
+    group = np.cumsum(starts) - 1
+    totals = _totals(group, sums)
+    mean = np.bincount(group, place * sums[0]) / totals[0]
     return codes[starts], np.searchsorted((stretched[1:] + stretched[:-1]) / 2, mean), totals

@@ -1,10 +1,10 @@
-"""Learns how each segment departs from the shared curve, lastingly and of late.
+"""Learns each segment's effect: an offset and a slope on the log-odds of the shared curve.
 
-Every segment keeps its sums in several *layers*, each fading at its own pace. The first gives the
-lasting departure. Each of the others gives a correction to it, and the `Judge` weighs them all.
-A *following* layer moves with the shared curve, which suits drift that segments have in common.
-An *anchored* layer stays put, as a separate calibrator would, which suits a shared curve that is
-pulled about by one large segment or by a changing mix of them.
+Every segment keeps its sums in several *layers*, each with its own half-life. The first gives the
+lasting effect. Each of the others gives a correction to it, and `LayerWeights` combines them all.
+A *relative* layer moves with the shared curve, which suits drift that segments have in common.
+An *absolute* layer stays put, as a separate calibrator would, which suits a shared curve that is
+moved by one large segment or by a changing mix of them.
 """
 
 import math
@@ -17,25 +17,30 @@ from fdstream._base import codec
 from fdstream._base.arrays import Floats, Ints
 from fdstream.learn.segments import shrinkage
 from fdstream.learn.segments.cells import Cells
-from fdstream.learn.segments.judge import Forecast, Judge
-from fdstream.learn.segments.roster import Roster
+from fdstream.learn.segments.layer_weights import LayerSnapshot, LayerWeights
+from fdstream.learn.segments.segment_table import SegmentTable
 from fdstream.learn.stacking import quadratic_at
 from fdstream.model.segments import Lines
 
-# Half-lives in windows with labels, where the user states none.
-FOLLOWING = (math.inf, 0.5, 4, 32)
-ANCHORED = (0.5, 4, 32, 512)
+# In windows with labels. These apply where the user states no half-life.
+_RELATIVE_HALF_LIVES = (math.inf, 0.5, 4, 32)
+_ABSOLUTE_HALF_LIVES = (0.5, 4, 32, 512)
+_HALF_LIVES = _RELATIVE_HALF_LIVES + _ABSOLUTE_HALF_LIVES
 # The prior standard deviations of a correction's offset and slope.
-CORRECTION_SPREADS = (0.35, 0.07)
+_CORRECTION_SDS = (0.35, 0.07)
 # So many of the busiest segments stand for all, to keep a window quick and its state small.
-SEGMENTS_FOR_SHARES = 2000
-SEGMENTS_IN_FORECASTS = 256
+_SEGMENTS_FOR_MIXTURE = 2000
+_SEGMENTS_IN_SNAPSHOTS = 256
 # Where the log-odds of a window vary less than this, it shows no change in the shared slope.
-_LEAST_VARIANCE = 0.05
-# A shared curve that flattens or reverses at once must not erase what the anchored layers know.
+_SLOPE_RIDGE = 0.05
+# A shared curve that flattens or reverses at once must not erase what the absolute layers know.
 _SLOPE_RANGE = (0.25, 4.0)
 
-Shared = Callable[[Floats], Floats]
+_FORMAT = codec.Format("segments", "settings", "roster", "judge", "shares", "centre", "window")
+_STATE = codec.Record(shares="_mixture", centre="_centre", window="_window")
+_TABLE = codec.Record("names", "sums", busy="recent_rows", idle="idle_windows")
+
+LogOddsFn = Callable[[Floats], Floats]
 
 
 class SegmentLearner:
@@ -48,128 +53,113 @@ class SegmentLearner:
 
     def __init__(self, half_life: float | None, idle_limit: int) -> None:
         self._half_life, self._idle_limit = half_life, idle_limit
-        layers = len(FOLLOWING + ANCHORED) if half_life is None else 2
-        self._roster, self._judge = Roster.empty(layers), Judge.of(layers)
-        self._shares = shrinkage.FIRST_SHARES
+        layers = len(_HALF_LIVES) if half_life is None else 2
+        self._table, self._weights = SegmentTable.empty(layers), LayerWeights.initial(layers)
+        self._mixture = shrinkage.INITIAL_MIXTURE
         self._centre = 0.0  # the mean shared log-odds, about which slopes turn
         self._window: int | None = None
 
     def learn_window(
-        self, window: int, cohorts: Sequence[tuple[int, Cells]], before: Shared, after: Shared
+        self, window: int, cohorts: Sequence[tuple[int, Cells]], before: LogOddsFn, after: LogOddsFn
     ) -> None:
         """Learn a window's labels, given the shared curve before and after it learned them."""
-        cells, scored = _named_cells(cohorts)
-        segments, (weight, positive, _) = cells.segments, cells.sums
-        roster = self._roster
-        place = roster.admit(segments.names, cells.totals()[2])
+        groups, scored = _named_groups(cohorts)
+        segments, (weight, positive, _) = groups.segments, groups.sums
+        table = self._table
+        place = table.count_window(segments.names, groups.totals()[2])
         if len(place):
-            layers = self._layers(roster.sums.take(place, axis=2))
-            shared = after(cells.scores)
+            layers, shared = self._layers(table.sums.take(place, axis=2)), after(groups.scores)
             if self._window is not None:
-                old = before(cells.scores)
-                self._judge.learn(
-                    Forecast(self._window, segments.names, layers), cells, scored, old
-                )
-                self._keep_forecast(self._window, window, window - int(scored.min()))
+                old, serving = before(groups.scores), LayerSnapshot(segments.names, layers)
+                self._weights.learn(self._window, serving, groups, scored, old)
+                self._record_snapshot(self._window, window, window - int(scored.min()))
                 self._rebase(*_line_between(old, shared, weight))
-                roster.sums *= self._kept(window - self._window)[:, None]
+                table.sums *= self._decay(window - self._window)[:, None]
             else:
                 self._centre = float(shared @ weight / (weight.sum() or 1.0))
-            expected = self._judge.stack.weights @ layers
-            sums = shrinkage.sums_near(
-                expected, self._centre, segments.codes, shared, weight, positive
-            )
-            roster.add(place, sums)
+            expected = self._weights.regression.weights @ layers
+            columns = segments.codes, shared, weight, positive
+            table.add(place, shrinkage.sums_at_optimum(expected, self._centre, *columns))
             self._window = window
-        roster.trim(self._idle_limit)
-        self._refit_shares()
+        table.trim(self._idle_limit)
+        self._refit_prior()
 
     def rewind(self, window: int) -> None:
-        """Take any later folds to have happened just before `window`."""
+        """Date any later updates just before `window`."""
         if self._window is not None and self._window >= window:
-            self._judge.rewind(window)
+            self._weights.snapshots.rewind(window)
             self._window = window - 1
 
     def lines(self) -> Lines | None:
         """What serves from the next window on; None if every segment has expired."""
-        names, sums = self._roster.names, self._roster.sums
+        names, sums = self._table.names, self._table.sums
         if not names:
             return None
-        departures = self._judge.stack.weights @ self._layers(sums)
-        offsets, changes = shrinkage.upright(departures, sums[:, 0], self._centre)
+        effects = self._weights.regression.weights @ self._layers(sums)
+        offsets, changes = shrinkage.floor_slopes(effects, sums[:, 0], self._centre)
         return Lines(list(names), offsets, 1 + changes)
 
     def to_bytes(self) -> bytes:
-        return codec.pack(
-            "segments",
+        return _FORMAT.pack(
             settings=[self._half_life, self._idle_limit],
-            roster=vars(self._roster),
-            judge=self._judge.to_dict(),
-            shares=self._shares,
-            centre=self._centre,
-            window=self._window,
+            roster=_TABLE.of(self._table),
+            judge=self._weights.to_fields(),
+            **_STATE.of(self),
         )
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        fields = codec.unpack("segments", data)
+        fields = _FORMAT.unpack(data)
         learner = cls(*fields["settings"])
-        learner._roster, learner._judge = (
-            Roster(**fields["roster"]),
-            Judge.from_dict(fields["judge"]),
-        )
-        learner._shares, learner._centre = fields["shares"], fields["centre"]
-        learner._window = fields["window"]
+        _STATE.restore(learner, fields)
+        _TABLE.restore(learner._table, fields["roster"])
+        learner._weights = LayerWeights.from_fields(fields["judge"])
         return learner
 
     def _layers(self, sums: Floats) -> Floats:
-        """The lasting departures and then the corrections, as (2, layers, segments)."""
+        """The lasting effects and then the corrections, as (2, layers, segments)."""
         sums = shrinkage.centred(sums, self._centre)
-        lasting = shrinkage.lasting(sums[:, 0], self._shares)
-        corrections, _ = shrinkage.shrunk(
-            shrinkage.beyond(sums[:, 1:], lasting), *CORRECTION_SPREADS
-        )
+        lasting = shrinkage.posterior_mean(sums[:, 0], self._mixture)
+        residuals = shrinkage.residual(sums[:, 1:], lasting)
+        corrections, _ = shrinkage.posterior_mode(residuals, *_CORRECTION_SDS)
         layers = np.concatenate([lasting[:, None], corrections], axis=1)
         return shrinkage.uncentred(layers, self._centre)
 
-    def _keep_forecast(self, last: int, window: int, delay: int) -> None:
-        """Once labels have come late, note what has been serving since the last fold."""
-        self._judge.longest_delay = max(self._judge.longest_delay, delay)
-        if self._judge.longest_delay:
-            place = self._roster.busiest(SEGMENTS_IN_FORECASTS)
-            names = [self._roster.names[at] for at in place.tolist()]
-            layers = self._layers(self._roster.sums.take(place, axis=2))
-            self._judge.remember(Forecast(last, names, layers), window)
+    def _record_snapshot(self, last: int, window: int, delay: int) -> None:
+        """Once any label has come late, keep what has been serving since the window `last`."""
+        if delay > 0 or self._weights.snapshots.longest_delay:
+            place = self._table.busiest(_SEGMENTS_IN_SNAPSHOTS)
+            names = [self._table.names[at] for at in place.tolist()]
+            layers = self._layers(self._table.sums.take(place, axis=2))
+            self._weights.record(last, LayerSnapshot(names, layers), window, delay)
 
     def _rebase(self, offset: float, slope: float) -> None:
-        anchored = self._roster.sums[:, len(FOLLOWING) if self._half_life is None else 1 :]
-        anchored[:] = shrinkage.rebased(anchored, offset, slope)
-        self._judge.rebase(offset, slope)
+        relative = len(_RELATIVE_HALF_LIVES) if self._half_life is None else 1
+        absolute = self._table.sums[:, relative:]
+        absolute[:] = shrinkage.rebased(absolute, offset, slope)
+        self._weights.rebase(offset, slope)
 
-    def _kept(self, windows: int) -> Floats:
-        """The share of each layer that outlasts one fold, this many windows after the last."""
+    def _decay(self, windows: int) -> Floats:
+        """The share of each layer that outlasts an update so many windows after the last."""
         if self._half_life is None:
-            return np.array([0.5 ** (1 / life) for life in FOLLOWING + ANCHORED])
+            return np.array([0.5 ** (1 / life) for life in _HALF_LIVES])
         return np.full(2, 0.5 ** (windows / self._half_life))
 
-    def _refit_shares(self) -> None:
-        sums = self._roster.sums[:, 0].take(self._roster.busiest(SEGMENTS_FOR_SHARES), axis=1)
+    def _refit_prior(self) -> None:
+        sums = self._table.sums[:, 0].take(self._table.busiest(_SEGMENTS_FOR_MIXTURE), axis=1)
         self._centre = float(sums[1].sum() / (sums[0].sum() or 1.0))
-        self._shares = shrinkage.likelier_shares(
-            shrinkage.centred(sums, self._centre), self._shares
-        )
+        self._mixture = shrinkage.fit_mixture(shrinkage.centred(sums, self._centre), self._mixture)
 
 
-def _named_cells(cohorts: Sequence[tuple[int, Cells]]) -> tuple[Cells, Ints]:
-    """The cohorts' cells but for the blank segment's, and the score window of each."""
+def _named_groups(cohorts: Sequence[tuple[int, Cells]]) -> tuple[Cells, Ints]:
+    """The cohorts' groups but for the blank segment's, and the score window of each."""
     windows, tables = zip(*cohorts, strict=True)
     scored = np.repeat(windows, [len(table.scores) for table in tables])
-    cells = Cells.stacked(tables)
-    if cells.segments.names[0]:  # they are sorted, so a blank would be first
-        return cells, scored
-    named = cells.segments.codes > 0
-    cells = Cells(cells.segments[named].trimmed(), cells.scores[named], cells.sums[:, named])
-    return cells, scored[named]
+    groups = Cells.concatenated(tables)
+    if groups.segments.names[0]:  # they are sorted, so a blank would be first
+        return groups, scored
+    named = groups.segments.codes > 0
+    return groups[named], scored[named]
 
 
 def _line_between(old: Floats, new: Floats, weight: Floats) -> tuple[float, float]:
@@ -178,6 +168,6 @@ def _line_between(old: Floats, new: Floats, weight: Floats) -> tuple[float, floa
     share /= share.sum() or 1.0
     mean, change = share @ old, new - old
     spread = old - mean
-    slope = 1 + float(share @ (spread * change) / (share @ spread**2 + _LEAST_VARIANCE))
+    slope = 1 + float(share @ (spread * change) / (share @ spread**2 + _SLOPE_RIDGE))
     slope = min(max(slope, _SLOPE_RANGE[0]), _SLOPE_RANGE[1])
     return float(share @ new - slope * mean), slope

@@ -1,21 +1,22 @@
-"""Learning with `half_life="auto"`: slow energies, fast trackers, and a pool of them all."""
+"""Learning with `half_life="auto"`: slow energies, fast trackers, and a blend of them all."""
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Self
 
 import numpy as np
 
+from fdstream._base import codec
 from fdstream.curve import Curve
-from fdstream.learn.single.basis import Basis
-from fdstream.learn.single.candidates import Candidates
+from fdstream.learn.single.candidates import CandidateWeights
 from fdstream.learn.single.energy import Knots, learned_energy, rank_energy
-from fdstream.learn.single.gauges import (
+from fdstream.learn.single.scaled_energies import ScaledEnergies
+from fdstream.learn.single.stream_stats import (
     MAX_DISPERSION,
     Dispersion,
-    Pace,
-    gauge_clustering,
-    gauge_drift,
+    WindowStats,
+    update_clustering,
+    update_drift,
 )
 from fdstream.learn.single.trackers import Trackers
 from fdstream.learn.totals import row_weight, totals_of
@@ -25,13 +26,13 @@ from fdstream.sketch.levels import merged_levels
 
 # The energies are refitted when a class has grown by this share. It is not round, so that whole
 # numbers of rows never meet it exactly.
-_GROWTH = 0.10371
+_REFIT_GROWTH = 0.10371
 # Under drift the trackers do most of the work, so refits may wait this many times longer. But a
-# memory that trails the pool by so many nats is refitted every so many ticks, however large it is.
-_MAX_LAZINESS = 2.0
+# memory that trails the blend by so many nats is refitted every so many ticks, whatever its size.
+_MAX_GROWTH_FACTOR = 2.0
 _STALE_NATS, _STALE_TICKS = 20.0, 7.9
 # Recent labels are merged only when they hold more sketches or levels than this, which is quicker.
-_MAX_WAITING, _MAX_WAITING_LEVELS = 4, 8500
+_MAX_BUFFERED, _MAX_BUFFERED_LEVELS = 4, 8500
 # Under drift the memory loses up to this much weight for each unit that it gains, but it keeps
 # the weight of so many ticks, and so many rows of the rarer class.
 _MAX_TURNOVER = 1.5
@@ -40,14 +41,22 @@ _MIN_CLASS_ROWS = 100.0
 # The cautious energy's prior weight beside the detailed one's, where rows are independent.
 _CAUTIOUS_PRIOR = 0.3
 # Below this dispersion the cautious energy would hardly differ, so it is not fitted.
-_NOTABLE_DISPERSION = 2.0
+_MIN_CAUTIOUS_DISPERSION = 2.0
+
+_STATE = codec.Record(
+    learned="_learned", totals="_totals", recent_totals="_recent_totals", ticks="_ticks"
+)
+_WINDOW_STATS = codec.Record("rows", "square", "delays")
+_DISPERSION = codec.Record("observed", "expected")
+_TRACKERS = codec.Record("precision", "shift")
+_KNOTS = codec.Record("positions", "log_odds")
 
 
-class Adaptive:
+class AdaptiveLearner:
     """Follows a stream from the labels that `memory` starts with.
 
     Attributes:
-        memory: the levels as of the last refit; newer labels are set aside until the next.
+        memory: the levels as of the last refit; newer labels are buffered until the next.
         fermi_dirac: the paper's fit on `memory`.
     """
 
@@ -57,92 +66,102 @@ class Adaptive:
         self._recent: list[ScoreSketch] = []
         self._totals, self._recent_totals = totals_of(memory), np.zeros((2, 2))
         self._ticks = 0.0  # since the last refit
-        self._pace, self._clustering, self._drift = Pace(), Dispersion(), Dispersion()
-        self._trackers, self._pool = Trackers.blank(energies), Candidates.blank(energies)
+        self._windows, self._clustering, self._drift = WindowStats(), Dispersion(), Dispersion()
+        self._trackers, self._candidates = (
+            Trackers.initial(energies),
+            CandidateWeights.initial(energies),
+        )
         self.memory, self.fermi_dirac = memory, FermiDirac.fit(memory)
-        self._basis = self._fit_basis()
-        self._publish(window, 0.0, delay)
+        self._energies = self._fit_energies()
+        self._serve(window, 0.0, delay)
 
     def learn_window(self, window: int, cohorts: Sequence[tuple[int, ScoreSketch]]) -> None:
         by_snapshot = defaultdict(list)
         for scored, sketch in cohorts:
-            by_snapshot[self._pool.snapshot_for(scored)].append(sketch)
+            by_snapshot[max(self._candidates.snapshots.position_for(scored), 0)].append(sketch)
         parts = [_merged(sketches) for sketches in by_snapshot.values()]
         labels = _merged(parts)
         totals = totals_of(labels)
-        self._set_aside(labels)
+        self._buffer(labels)
         self._recent_totals += totals
         delays = sum(max(window - scored, 0) * sketch.rows for scored, sketch in cohorts)
-        self._pace.add(labels.rows, delays)
-        ticks, size = self._pace.ticks, labels.rows / self._pace.usual_rows
+        self._windows.add(labels.rows, delays)
+        ticks, size = self._windows.ticks, labels.rows / self._windows.usual_rows
         self._ticks += ticks
 
         unit = row_weight(self._totals + self._recent_totals)
-        bins = self._basis.bin([part.levels for part in parts], unit)
-        self._pool.judge(bins, list(by_snapshot), ticks, size, self._pace.delay)
-        self._trackers.update(bins, self._basis.lines, ticks)
-        gauge_clustering(self._clustering, bins, float(totals[1].sum()) / unit / unit)
+        bins = self._energies.bin([part.levels for part in parts], unit)
+        self._candidates.learn(bins, list(by_snapshot), ticks, size, self._windows.delay)
+        self._trackers.update(bins, self._energies.lines, ticks)
+        update_clustering(self._clustering, bins, float(totals[1].sum()) / unit / unit)
         if self._refit_is_due():
             self._refit(unit)
-        self._publish(window, self._pace.delay, window - min(scored for scored, _ in cohorts))
+        self._serve(window, self._windows.delay, window - min(scored for scored, _ in cohorts))
 
     @property
     def usual_rows(self) -> float | None:
-        return self._pace.usual_rows if self._pace.rows else None
+        return self._windows.usual_rows if self._windows.rows else None
 
     def rewind(self, window: int) -> None:
-        """Take any later folds to have happened just before `window`, and forget their delays."""
-        if self._pool.windows[-1] >= window:
-            self._pool.rewind(window)
-            self._pace = Pace()
+        """Date any later updates just before `window`, and forget their delays."""
+        if self._candidates.snapshots.windows[-1] >= window:
+            self._candidates.rewind(window)
+            self._windows = WindowStats()
 
     def curve(self) -> Curve:
-        basis = self._basis
+        scaled = self._energies
         if self.memory.exact:
-            seen = merged_levels([basis.levels, *(sketch.levels for sketch in self._recent)])
+            seen = merged_levels([scaled.levels, *(sketch.levels for sketch in self._recent)])
             if seen.exact:
-                log_odds = self._pool.log_odds(basis.energies)
-                return Curve(seen.score, basis.read(log_odds, seen.score))
-        scores, energies = basis.outline
-        return Curve(scores, self._pool.log_odds(energies))
+                log_odds = self._candidates.log_odds(scaled.energies)
+                return Curve(seen.score, scaled.at_scores(log_odds, seen.score))
+        scores, energies = scaled.outline
+        return Curve(scores, self._candidates.log_odds(energies))
 
-    def to_dict(self) -> dict[str, Any]:
-        """The state, for `codec.pack`."""
-        return {
-            **{name: getattr(self, f"_{name}") for name in _PLAIN},
-            **{name: vars(getattr(self, f"_{name}")) for name in _PARTS},
+    def to_fields(self) -> codec.Fields:
+        return _STATE.of(self) | {
+            "pace": _WINDOW_STATS.of(self._windows),
+            "clustering": _DISPERSION.of(self._clustering),
+            "drift": _DISPERSION.of(self._drift),
+            "trackers": _TRACKERS.of(self._trackers),
+            "pool": self._candidates.to_fields(),
             "memory": self.memory.to_bytes(),
             "recent": [sketch.to_bytes() for sketch in self._recent],
             "fermi_dirac": self.fermi_dirac.to_dict(),
-            "fits": [vars(fit) for fit in self._basis.fits],
+            "fits": [_KNOTS.of(fit) for fit in self._energies.fits],
         }
 
     @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> "Adaptive":
+    def from_fields(cls, fields: codec.Fields) -> Self:
         self = object.__new__(cls)
-        vars(self).update({f"_{name}": fields[name] for name in _PLAIN})
-        vars(self).update({f"_{name}": kind(**fields[name]) for name, kind in _PARTS.items()})
+        _STATE.restore(self, fields)
+        self._windows = WindowStats(**_WINDOW_STATS.arguments(fields["pace"]))
+        self._clustering = Dispersion(**_DISPERSION.arguments(fields["clustering"]))
+        self._drift = Dispersion(**_DISPERSION.arguments(fields["drift"]))
+        self._trackers = Trackers(**_TRACKERS.arguments(fields["trackers"]))
+        self._candidates = CandidateWeights.from_fields(fields["pool"])
         self.memory = ScoreSketch.from_bytes(fields["memory"])
         self._recent = [ScoreSketch.from_bytes(data) for data in fields["recent"]]
         self.fermi_dirac = FermiDirac.from_dict(fields["fermi_dirac"])
-        self._basis = Basis(self.memory.levels, [Knots(**fit) for fit in fields["fits"]])
+        fits = [Knots(**_KNOTS.arguments(fit)) for fit in fields["fits"]]
+        self._energies = ScaledEnergies(self.memory.levels, fits)
         return self
 
-    def _set_aside(self, labels: ScoreSketch) -> None:
+    def _buffer(self, labels: ScoreSketch) -> None:
         self._recent.append(labels.copy())
         levels = sum(len(sketch.levels) for sketch in self._recent)
-        if len(self._recent) > _MAX_WAITING or levels > _MAX_WAITING_LEVELS:
+        if len(self._recent) > _MAX_BUFFERED or levels > _MAX_BUFFERED_LEVELS:
             self._recent = [ScoreSketch.merged(self._recent)]
 
-    def _publish(self, window: int, mean_delay: float, longest_delay: int) -> None:
-        favour = [1, _CAUTIOUS_PRIOR * self._clustering.ratio] if self._learned else [1.0]
-        self._pool.weigh(mean_delay, np.array(favour))
-        self._pool.record(window, self._trackers.lines(self._basis.lines), longest_delay)
+    def _serve(self, window: int, mean_delay: float, longest_delay: int) -> None:
+        prior = [1, _CAUTIOUS_PRIOR * self._clustering.ratio] if self._learned else [1.0]
+        self._candidates.reweight(mean_delay, np.array(prior))
+        self._candidates.record(window, self._trackers.lines(self._energies.lines), longest_delay)
 
     def _refit_is_due(self) -> bool:
-        if self._ticks > _STALE_TICKS and self._pool.lead[0, 0] < -_STALE_NATS:
+        if self._ticks > _STALE_TICKS and self._candidates.lead[0, 0] < -_STALE_NATS:
             return True
-        growth = _GROWTH * min(self._drift.ratio, _MAX_LAZINESS)
+        growth = _REFIT_GROWTH * min(self._drift.ratio, _MAX_GROWTH_FACTOR)
         return bool((self._recent_totals[0] > growth * self._totals[0]).any())
 
     def _share_to_keep(self, growth: float, unit: float) -> float:
@@ -156,9 +175,9 @@ class Adaptive:
 
     def _refit(self, unit: float) -> None:
         """Move the recent labels into the memory, which fades as far as drift calls for."""
-        old, recent = self._basis, _merged(self._recent)
+        old, recent = self._energies, _merged(self._recent)
         growth = self._recent_totals[0].sum() / self._totals[0].sum()
-        gauge_drift(self._drift, old.lines[0], old.bin([recent.levels], unit), growth)
+        update_drift(self._drift, old.lines[0], old.bin([recent.levels], unit), growth)
         kept = self._share_to_keep(growth, unit)
         self.memory = self.memory.copy()
         self.memory.scale(kept, kept)
@@ -166,32 +185,22 @@ class Adaptive:
         self._totals = kept * self._totals + self._recent_totals
         self._recent, self._recent_totals, self._ticks = [], np.zeros((2, 2)), 0.0
         self.fermi_dirac = FermiDirac.fit(self.memory, self.fermi_dirac)
-        self._basis = self._fit_basis()
-        translation = self._basis.translation_from(old)
-        self._trackers.translate(translation)
-        self._pool.translate(translation)
+        self._energies = self._fit_energies()
+        change = self._energies.change_from(old)
+        self._trackers.rebase(change)
+        self._candidates.rebase(change)
 
-    def _fit_basis(self) -> Basis:
+    def _fit_energies(self) -> ScaledEnergies:
         """The paper's energy; or a detailed one, and a cautious one that counts fewer rows."""
         levels = self.memory.levels
         if not self._learned:
-            return Basis(levels, [rank_energy(levels, self.fermi_dirac)])
+            return ScaledEnergies(levels, [rank_energy(levels, self.fermi_dirac)])
         unit = row_weight(self._totals)
         detailed = cautious = learned_energy(levels, unit)
         dispersion = max(self._clustering.ratio, self._drift.ratio)
-        if dispersion > _NOTABLE_DISPERSION:
+        if dispersion > _MIN_CAUTIOUS_DISPERSION:
             cautious = learned_energy(levels, unit * dispersion)
-        return Basis(levels, [detailed, cautious])
-
-
-_PLAIN = ("learned", "totals", "recent_totals", "ticks")
-_PARTS = {
-    "pace": Pace,
-    "clustering": Dispersion,
-    "drift": Dispersion,
-    "trackers": Trackers,
-    "pool": Candidates,
-}
+        return ScaledEnergies(levels, [detailed, cautious])
 
 
 def _merged(sketches: Sequence[ScoreSketch]) -> ScoreSketch:

@@ -1,122 +1,130 @@
-"""Candidate lines, pooled by their log loss on labels that they had not yet seen."""
+"""Candidate lines, weighted by their log loss on labels that they had not yet seen.
 
-from bisect import bisect_left
+A line is an intercept and a slope on an energy. The lines come from the long memory and from each
+tracker, and a candidate is one of them or lies between two.
+"""
+
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
-from fdstream._base.arrays import Floats
-from fdstream.learn.single.basis import Bins
+from fdstream._base import codec
+from fdstream._base.arrays import Floats, Ints
+from fdstream.learn.single.scaled_energies import Bins
 from fdstream.learn.single.trackers import HALF_LIVES
+from fdstream.learn.snapshots import Snapshots
 
 _LINES = np.eye(1 + len(HALF_LIVES))
 _SLOW = 5  # the line with a half-life of 128
 # A candidate takes the slow line's intercept and slope these shares of the way to another line's.
 # Each line is one. The three fastest trackers also stand for changes that do not last, or that
 # move only the intercept.
-_RECIPES = [(line, 1.0, 1.0) for line in range(len(_LINES))] + [
+_CANDIDATES = [(line, 1.0, 1.0) for line in range(len(_LINES))] + [
     (line, *shares) for line in (1, 2, 3) for shares in ((0.5, 0.5), (1.0, 0.0), (0.5, 0.0))
 ]
-_SOURCES = np.array([recipe[0] for recipe in _RECIPES])
-_SHARES = np.array([recipe[1:] for recipe in _RECIPES]).T
+_SOURCES = np.array([candidate[0] for candidate in _CANDIDATES])
+_SHARES = np.array([candidate[1:] for candidate in _CANDIDATES]).T
 # (2, candidates, lines): what makes the candidates' intercepts, then slopes, from the lines'.
 _BLEND = _LINES[_SLOW] + _SHARES[..., None] * (_LINES[_SOURCES] - _LINES[_SLOW])
 _HALF_LIVES = np.append(np.inf, HALF_LIVES)[_SOURCES]
 _LOG_PRIOR = np.log(np.where(_SOURCES == 0, 3, 1))  # most streams do not drift
 # A lead of one standard error multiplies a weight by e to this power.
-_EAGERNESS = 2.0
-# The half-life of the evidence, in ticks; the label delay is added to it.
-_PATIENCE = 35.0
-# Late labels make neighbouring windows err together, in runs of up to this many.
-_MAX_RUN = 8.0
+_LEARNING_RATE = 2.0
+# In ticks; the label delay is added to it.
+_LEAD_HALF_LIFE = 35.0
+# Late labels correlate the errors of neighbouring windows, in runs of up to this many.
+_MAX_CORRELATED_WINDOWS = 8.0
 _MAX_SNAPSHOTS = 48
+
+_WEIGHTS = codec.Record("lead", "variance", "weights")
+_SNAPSHOTS = codec.Record("windows", "longest_delay")
 
 
 @dataclass
-class Candidates:
-    """The evidence for each candidate, and snapshots of what they all said in the past.
+class CandidateWeights:
+    """Exponential weights for the candidates, with a learning rate that falls as noise rises.
 
     Attributes:
-        lead: (energies, candidates): by how much each has beaten the pool, in faded nats.
+        lead: (energies, candidates): how much less log loss each has had than their weighted
+            mean, in faded nats.
         variance: the variance of those leads, from their spread over windows.
         weights: (energies, candidates), summing to 1.
-        windows: ascending; the lines in `snapshots` were made at the end of these.
-        longest_delay: in windows; snapshots older than this are dropped.
+        snapshots: the lines, each time as (energies, lines, 2). The newest are serving.
     """
 
     lead: Floats
     variance: float
     weights: Floats
-    windows: list[int]
-    snapshots: Floats
-    longest_delay: int
+    snapshots: Snapshots[Floats]
 
     @classmethod
-    def blank(cls, energies: int) -> "Candidates":
-        lead = np.zeros((energies, len(_RECIPES)))
-        return cls(lead, 0.0, lead, [], np.zeros((0, energies, len(_LINES), 2)), 0)
+    def initial(cls, energies: int) -> Self:
+        lead = np.zeros((energies, len(_CANDIDATES)))
+        return cls(lead, 0.0, lead, Snapshots())
 
-    def snapshot_for(self, score_window: int) -> int:
-        """The position of the snapshot that served this window, or of the oldest that is left."""
-        return max(bisect_left(self.windows, score_window) - 1, 0)
-
-    def judge(self, bins: Bins, served: list[int], ticks: float, size: float, delay: float) -> None:
-        """Charge each candidate for what it said when the events were scored.
+    def learn(self, bins: Bins, served: list[int], ticks: float, size: float, delay: float) -> None:
+        """Add each candidate's loss, with the lines that it had when the rows were scored.
 
         `served` has a snapshot's position for each source of `bins`. `size` is the number of rows
         over the usual number: a run of small windows must not decide what a large one is served.
         """
-        said = _BLEND @ self.snapshots.take(served, axis=0).transpose(1, 3, 2, 0)
+        lines = np.array([self.snapshots.values[position] for position in served])
+        candidates = _BLEND @ lines.transpose(1, 3, 2, 0)
         if len(served) > 1:
-            said = said.take(bins.source, axis=-1)
-        log_odds = said[:, 0] + said[:, 1] * bins.design[:, 1:]
+            candidates = candidates.take(bins.source, axis=-1)
+        log_odds = candidates[:, 0] + candidates[:, 1] * bins.design[:, 1:]
         loss = np.logaddexp(0, log_odds) @ bins.rows - log_odds @ bins.positives
         lead = np.vdot(self.weights, loss) - loss
-        kept = 0.5 ** (ticks / (_PATIENCE + delay))
+        kept = 0.5 ** (ticks / (_LEAD_HALF_LIFE + delay))
         self.lead = kept * self.lead + lead
         spread = float(np.vdot(self.weights, lead * lead))
         self.variance = kept * self.variance + spread / min(size, 1)
 
-    def weigh(self, delay: float, favour: Floats) -> None:
+    def reweight(self, delay: float, energy_prior: Floats) -> None:
         """Set the weights, given the label delay in ticks and a prior weight for each energy."""
-        error = (self.variance * min(1 + delay, _MAX_RUN)) ** 0.5
+        error = (self.variance * min(1 + delay, _MAX_CORRELATED_WINDOWS)) ** 0.5
         # A rate of 1 is Bayes' rule, which is right only for independent rows.
-        rate = _EAGERNESS / max(error, _EAGERNESS)
+        rate = _LEARNING_RATE / max(error, _LEARNING_RATE)
         # What a tracker knows is stale if its half-life is shorter than the delay.
         log_prior = _LOG_PRIOR - _SHARES[0] * np.log1p(delay / _HALF_LIVES)
         evidence = rate * self.lead + log_prior
-        weights = np.exp(evidence - evidence.max()) * favour[:, None]
+        weights = np.exp(evidence - evidence.max()) * energy_prior[:, None]
         self.weights = weights / weights.sum()
 
     def record(self, window: int, lines: Floats, delay: int) -> None:
         """Keep the lines that serve after `window`, for the labels that are still to come."""
-        self.longest_delay = max(self.longest_delay, delay)
-        self.windows.append(window)
-        first = self.snapshot_for(window + 1 - self.longest_delay)
-        del self.windows[:first]
-        self.snapshots = np.concatenate([self.snapshots, lines[None]])[first:]
-        if len(self.windows) > _MAX_SNAPSHOTS:
-            # Thin them out where they are closest together for their age.
-            ages = window - np.array(self.windows)
-            dropped = 1 + int(((ages[:-2] - ages[2:]) / ages[1:-1]).argmin())
-            del self.windows[dropped]
-            self.snapshots = np.delete(self.snapshots, dropped, axis=0)
+        self.snapshots = self.snapshots.appended(window, lines)
+        self.snapshots.prune(window, delay, _MAX_SNAPSHOTS, _relative_gaps)
 
     def rewind(self, window: int) -> None:
-        """Date the newest snapshot just before `window`, and drop the others from then on."""
-        earlier = bisect_left(self.windows, window - 1)
-        self.windows = [*self.windows[:earlier], window - 1]
-        self.snapshots = np.concatenate([self.snapshots[:earlier], self.snapshots[-1:]])
-        self.longest_delay = min(self.longest_delay, window - 1 - self.windows[0])
+        """Date the newest lines just before `window`, and drop the others from then on."""
+        newest = self.snapshots.values[-1]
+        self.snapshots.rewind(window)
+        self.snapshots = self.snapshots.appended(window - 1, newest)
 
-    def translate(self, translation: Floats) -> None:
+    def rebase(self, change: Floats) -> None:
         """Carry the snapshots over to refitted energies."""
-        self.snapshots = self.snapshots @ translation
+        self.snapshots.values = list(np.array(self.snapshots.values) @ change)
 
     def log_odds(self, energies: Floats) -> Floats:
         """The weighted mean of the newest candidates' log-odds, which is monotone."""
-        intercepts, slopes = np.vecdot(self.weights @ _BLEND, self.snapshots[-1].transpose(2, 0, 1))
+        newest = self.snapshots.values[-1]
+        intercepts, slopes = np.vecdot(self.weights @ _BLEND, newest.transpose(2, 0, 1))
         if slopes.min() < 0 < slopes.max():  # the steeper one takes the net slope
             slopes = slopes.sum() * (np.arange(len(slopes)) == np.abs(slopes).argmax())
         log_odds: Floats = intercepts.sum() + (slopes[:, None] * energies).sum(axis=0)
         return log_odds
+
+    def to_fields(self) -> codec.Fields:
+        lines = np.array(self.snapshots.values)
+        return _WEIGHTS.of(self) | _SNAPSHOTS.of(self.snapshots) | {"snapshots": lines}
+
+    @classmethod
+    def from_fields(cls, fields: codec.Fields) -> Self:
+        snapshots = Snapshots(values=list(fields["snapshots"]), **_SNAPSHOTS.arguments(fields))
+        return cls(snapshots=snapshots, **_WEIGHTS.arguments(fields))
+
+
+def _relative_gaps(ages: Ints) -> Floats:
+    return (ages[:-2] - ages[2:]) / ages[1:-1]

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit, ndtr, ndtri
 
 from fdstream._base.arrays import Floats, Ints
-from fdstream.learn.single.slopes import START_ROUGHNESS, fit_slopes
+from fdstream.learn.single.monotone_fit import START_ROUGHNESS, fit_monotone
 from fdstream.model.fermi_dirac import FermiDirac
 from fdstream.sketch.levels import Levels, run_starts
 
@@ -15,20 +15,20 @@ from fdstream.sketch.levels import Levels, run_starts
 _GROUPS = 47.73
 _MIDDLE = 0.49993
 # A curve rougher than this is fitted again, with this share of the knots moved to its steps.
-_ROUGH = 0.06
+_REFIT_ROUGHNESS = 0.06
 _MOVED_SHARE = 0.6
 _PASSES = 3
 # A class with fewer rows than this, which decay can leave, says nothing about the slope.
-_TRACE = 1e-6
-# So many of all rows are expected to defy the curve, however sure it is of them.
-_SURPRISES = 0.05
+_MIN_CLASS_ROWS = 1e-6
+# No probability is nearer to 0 or 1 than about this over the number of rows.
+_FLOOR_ROWS = 0.05
 # The limits of the distance between the classes' latent means, in standard deviations.
 _MIN_GAP, _MAX_GAP = 1e-3, 9.0
 _LATENT_GRID = np.linspace(-1, 1, 131)
 _LATENT_REACH = 6.5
 _ALMOST_ONE = 1 - 1e-15
-# The cells of a curve that cannot have a knot at every level.
-_CELLS = 239.37
+# The steps along a curve that cannot have a knot at every level.
+_OUTLINE_STEPS = 239.37
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Knots:
     positions: Ints
     log_odds: Floats
 
-    def spread(self, levels: Levels) -> Floats:
+    def at_levels(self, levels: Levels) -> Floats:
         """The log-odds at every level."""
         values = np.interp(-levels.rank, -levels.rank[self.positions], self.log_odds)
         ordered = np.maximum if values[-1] >= values[0] else np.minimum
@@ -56,7 +56,7 @@ def learned_energy(levels: Levels, row_weight: float) -> Knots:
     """The curve that the labels support, where `row_weight` of weight counts as one row."""
     negative, positive = levels.negative / row_weight, levels.positive / row_weight
     negatives, positives = negative.sum(), positive.sum()
-    if len(levels) == 1 or min(negatives, positives) < _TRACE:
+    if len(levels) == 1 or min(negatives, positives) < _MIN_CLASS_ROWS:
         return Knots(np.zeros(1, np.int64), np.log([(positives + 0.5) / (negatives + 0.5)]))
     excess_auc = levels.rank @ (negative / negatives - positive / positives)
     weight = negative + positive
@@ -71,12 +71,14 @@ def learned_energy(levels: Levels, row_weight: float) -> Knots:
         lasts = np.concatenate([starts[1:], [len(levels)]]) - 1
         middles = upto.searchsorted(upto[lasts] - _MIDDLE * rows).clip(starts, lasts)
         guess = _binormal(levels.rank[middles], negatives, positives, excess_auc)
-        log_odds, roughness = fit_slopes(rows, np.add.reduceat(positive, starts), guess, roughness)
-        if roughness < _ROUGH or len(starts) == len(levels):
+        log_odds, roughness = fit_monotone(
+            rows, np.add.reduceat(positive, starts), guess, roughness
+        )
+        if roughness < _REFIT_ROUGHNESS or len(starts) == len(levels):
             break
-        steps = np.interp(place, place[middles], _climbed(rows, log_odds))
+        steps = np.interp(place, place[middles], _cumulative_rise(rows, log_odds))
         place = place + _MOVED_SHARE * (steps - place)
-    return Knots(middles, _unsure(log_odds, _SURPRISES / (upto[-1] + 1)))
+    return Knots(middles, _floored(log_odds, _FLOOR_ROWS / (upto[-1] + 1)))
 
 
 def outline(levels: Levels, log_odds: Floats) -> Ints:
@@ -84,10 +86,10 @@ def outline(levels: Levels, log_odds: Floats) -> Ints:
     path = np.zeros(len(levels))
     for values in (levels.rank, log_odds, expit(log_odds)):
         path += np.abs(values - values[0]) / (abs(values[-1] - values[0]) + 1e-9)
-    cells = (path * (_CELLS / 3)).astype(np.int64)
-    jump = cells[1:] - cells[:-1]
+    steps = (path * (_OUTLINE_STEPS / 3)).astype(np.int64)
+    jump = steps[1:] - steps[:-1]
     kept = np.ones(len(levels), dtype=bool)
-    # The first level of each cell, and the last one too where the curve then jumps.
+    # The first level of each step, and the last one too where the curve then jumps.
     kept[1:-1] = (jump[:-1] > 0) | (jump[1:] > 1)
     return kept.nonzero()[0]
 
@@ -114,13 +116,13 @@ def _binormal(ranks: Floats, negatives: float, positives: float, excess_auc: flo
     return log_odds
 
 
-def _unsure(log_odds: Floats, floor: float) -> Floats:
+def _floored(log_odds: Floats, floor: float) -> Floats:
     """Keep the probabilities smoothly at least `floor` away from 0 and 1."""
     odds: Floats = (expit(log_odds) + floor) / (expit(-log_odds) + floor)
     return np.log(odds)
 
 
-def _climbed(rows: Floats, log_odds: Floats) -> Floats:
+def _cumulative_rise(rows: Floats, log_odds: Floats) -> Floats:
     """The share of the curve's rise that lies below each knot, counted in standard errors."""
     angle = np.arctan(np.exp(log_odds.clip(-60, 60) / 2))  # arcsin √p has variance 1/(4·rows)
     rises = np.sqrt(rows[1:] + rows[:-1]) * np.abs(angle[1:] - angle[:-1]) + 1e-6

@@ -8,24 +8,29 @@ import numpy as np
 from fdstream._base import codec
 from fdstream._base.errors import FormatError
 from fdstream.curve import Curve
-from fdstream.learn.single.adaptive import Adaptive
+from fdstream.learn.single.adaptive import AdaptiveLearner
 from fdstream.learn.single.energy import learned_energy, outline
 from fdstream.learn.totals import row_weight, totals_of
 from fdstream.model.fermi_dirac import FermiDirac
 from fdstream.sketch import ScoreSketch
 
-# Tracking starts a little before a calibrator is warm; until then a fold is only a merge.
+# Tracking starts a little before a calibrator is warm; until then an update is only a merge.
 _TRACKING_ROWS = 80
 # Beyond this many half-lives old labels are lost in rounding; fading no further avoids underflow.
 _MAX_HALF_LIVES = 64
+
+# It has either "adaptive" or the other three.
+_FORMAT = codec.Format(
+    "learner", "settings", defaults=dict.fromkeys(["adaptive", "window", "memory", "totals"])
+)
 
 
 class ScoreLearner:
     """Turns the labels of successive windows into the curve that serves the next one.
 
     With a fixed or infinite half-life, the curve is the batch fit on all labels so far, each
-    faded by the windows since it became known. With None, `Adaptive` chooses how fast to forget.
-    A single fold gives the batch fit either way.
+    faded by the windows since it became known. With None, `AdaptiveLearner` chooses how fast to
+    forget. A single window gives the batch fit either way.
 
     Args:
         energy: "rank" for the paper's model, or "learned".
@@ -38,7 +43,7 @@ class ScoreLearner:
         self._window: int | None = None
         self._memory = ScoreSketch()
         self._totals = np.zeros((2, 2))
-        self._adaptive: Adaptive | None = None
+        self._adaptive: AdaptiveLearner | None = None
         self._fit: FermiDirac | None = None
 
     @property
@@ -58,7 +63,7 @@ class ScoreLearner:
         if self._adaptive:
             self._adaptive.learn_window(window, cohorts)
             return
-        kept = 1.0 if self._window is None else self._kept(window - self._window)
+        kept = 1.0 if self._window is None else self._decay(window - self._window)
         labels = ScoreSketch.merged(sketch for _, sketch in cohorts)
         self._memory = self._memory.copy()
         self._memory.scale(kept, kept)
@@ -67,15 +72,15 @@ class ScoreLearner:
         self._window, self._fit = window, None
         if self._half_life is None and self._memory.rows >= _TRACKING_ROWS:
             delay = window - min(scored for scored, _ in cohorts)
-            self._adaptive = Adaptive(self._energy == "learned", window, self._memory, delay)
+            self._adaptive = AdaptiveLearner(self._energy == "learned", window, self._memory, delay)
             self._memory = ScoreSketch()
 
     def rewind(self, window: int) -> None:
-        """Take any later folds to have happened just before `window`."""
+        """Date any later updates just before `window`."""
         if self._adaptive:
             self._adaptive.rewind(window)
         elif self._window is not None and self._window >= window:
-            self._undo_fading(self._kept(self._window - window + 1))
+            self._undo_fading(self._decay(self._window - window + 1))
             self._window = window - 1
 
     def fermi_dirac(self) -> FermiDirac:
@@ -93,26 +98,26 @@ class ScoreLearner:
         if self._energy == "rank" or not len(levels):  # the paper's fit refuses an empty memory
             log_odds = self.fermi_dirac().log_odds(levels.rank)
         else:
-            log_odds = learned_energy(levels, row_weight(self._totals)).spread(levels)
+            log_odds = learned_energy(levels, row_weight(self._totals)).at_levels(levels)
         kept = slice(None) if self._memory.exact else outline(levels, log_odds)
         return Curve(levels.score[kept], log_odds[kept])
 
     def to_bytes(self) -> bytes:
         settings = [self._energy, self._half_life]
         if self._adaptive:
-            return codec.pack("learner", settings=settings, adaptive=self._adaptive.to_dict())
+            return _FORMAT.pack(settings=settings, adaptive=self._adaptive.to_fields())
         memory = self._memory.to_bytes()
-        return codec.pack(
-            "learner", settings=settings, window=self._window, memory=memory, totals=self._totals
+        return _FORMAT.pack(
+            settings=settings, window=self._window, memory=memory, totals=self._totals
         )
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "ScoreLearner":
-        fields = codec.unpack("learner", data)
+        fields = _FORMAT.unpack(data)
         try:
             learner = cls(*fields["settings"])
-            if "adaptive" in fields:
-                learner._adaptive = Adaptive.from_dict(fields["adaptive"])
+            if fields["adaptive"]:
+                learner._adaptive = AdaptiveLearner.from_fields(fields["adaptive"])
             else:
                 learner._window, learner._totals = fields["window"], fields["totals"]
                 learner._memory = ScoreSketch.from_bytes(fields["memory"])
@@ -120,7 +125,7 @@ class ScoreLearner:
             raise FormatError(f"this learner is damaged: {error}") from error
         return learner
 
-    def _kept(self, windows: int) -> float:
+    def _decay(self, windows: int) -> float:
         """The share of a label's weight that outlasts so many windows."""
         return 0.5 ** min(windows / self._half_life, _MAX_HALF_LIVES) if self._half_life else 1.0
 

@@ -10,18 +10,18 @@ import numpy as np
 from scipy.special import expit
 
 from fdstream._base.arrays import Floats
-from fdstream.learn.single.basis import Bins
+from fdstream.learn.single.scaled_energies import Bins
 
-# In ticks of `Pace`, which are about a window each.
+# In ticks of `WindowStats`, which are about a window each.
 HALF_LIVES = np.array([0.5, 2, 8, 32, 128, 512])
 # The prior variances of intercept and slope; a steep slope may also change by a share of itself.
 _PRIOR_VARIANCE = np.array([1.5, 1.0]) ** 2
 _RELATIVE_VARIANCE = np.array([0, 0.3]) ** 2
 _MAX_STEPS = 12
 # Newton steps end with one that moves no log-odds further than this.
-_LAST_STEP = 0.4
+_TOLERANCE = 0.4
 _IDENTITY = np.eye(2)
-_STIFFER = 1 + 1e-13 * _IDENTITY
+_DIAGONAL_JITTER = 1 + 1e-13 * _IDENTITY
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Trackers:
     shift: Floats
 
     @classmethod
-    def blank(cls, energies: int) -> "Trackers":
+    def initial(cls, energies: int) -> "Trackers":
         shape = (energies, len(HALF_LIVES), 2)
         return cls(np.zeros((*shape, 2)), np.zeros((*shape, 1)))
 
@@ -61,25 +61,25 @@ class Trackers:
             hessian = precision + (design * (expected * (1 - p))) @ design.mT
             gradient = design @ (bins.positives - expected).mT + shift - precision @ lines
             step = _solve(hessian, gradient)
-            reach = np.abs(step.mT @ design).max(axis=-1, keepdims=True)
-            # A full step overshoots where the line was sure and wrong; this damping cannot.
-            damping = reach / 2 + 1e-12
+            largest_move = np.abs(step.mT @ design).max(axis=-1, keepdims=True)
+            # A full step overshoots where the line was confident and wrong; this damping cannot.
+            damping = largest_move / 2 + 1e-12
             lines = lines + step * (np.log1p(damping) / damping)
-            if reach.max() < _LAST_STEP:
+            if largest_move.max() < _TOLERANCE:
                 break
         self.precision = hessian - prior_precision
         self.shift = hessian @ lines - prior_shift
 
-    def translate(self, translation: Floats) -> None:
+    def rebase(self, change: Floats) -> None:
         """Carry what was learned over to refitted energies."""
-        back = np.linalg.inv(translation)[:, None]
-        self.precision = back @ self.precision @ back.mT
-        self.shift = back @ self.shift
+        inverse = np.linalg.inv(change)[:, None]
+        self.precision = inverse @ self.precision @ inverse.mT
+        self.shift = inverse @ self.shift
 
 
 def _solve(matrices: Floats, vectors: Floats) -> Floats:
     """One huge weight can swamp the prior, and leave a matrix singular to rounding."""
-    return np.asarray(np.linalg.solve(matrices * _STIFFER, vectors))
+    return np.asarray(np.linalg.solve(matrices * _DIAGONAL_JITTER, vectors))
 
 
 def _prior(base: Floats) -> tuple[Floats, Floats]:

@@ -1,4 +1,4 @@
-"""Running measures of a stream: its pace, and how far its rows are from independent."""
+"""Running statistics of a stream: its windows, and how far its rows are from independent."""
 
 from dataclasses import dataclass
 
@@ -6,13 +6,14 @@ import numpy as np
 from scipy.special import expit
 
 from fdstream._base.arrays import Floats
-from fdstream.learn.single.basis import Bins
+from fdstream.learn.single.scaled_energies import Bins
 
-# What each gauge keeps of its past at every reading.
-_PACE_KEPT = 0.966
-_CLUSTERING_KEPT = 0.98
-_DRIFT_KEPT = 0.9
-# Windows with fewer rows than this take less than a tick, or trackers would span too few rows.
+# The share of its past that each statistic keeps at an update.
+_WINDOW_DECAY = 0.966
+_CLUSTERING_DECAY = 0.98
+_DRIFT_DECAY = 0.9
+# Half-lives are in ticks. A window with labels takes one tick, or a part of one if windows have
+# fewer rows than this, since trackers would otherwise span too few rows.
 _TICK_ROWS = 25
 # No more rows than this ever count as one, so that large windows still show the shape.
 MAX_DISPERSION = 100.0
@@ -21,7 +22,7 @@ _DRIFT_NOISE = 0.5
 
 
 @dataclass
-class Pace:
+class WindowStats:
     """Faded sums over label-bearing windows: of rows, of their square, and of their delays."""
 
     rows: float = 0.0
@@ -30,9 +31,9 @@ class Pace:
 
     def add(self, rows: int, delays: int) -> None:
         """Count a window's rows, and the sum of their label delays in windows."""
-        self.rows = _PACE_KEPT * self.rows + rows
-        self.square = _PACE_KEPT * self.square + rows * rows
-        self.delays = _PACE_KEPT * self.delays + delays
+        self.rows = _WINDOW_DECAY * self.rows + rows
+        self.square = _WINDOW_DECAY * self.square + rows * rows
+        self.delays = _WINDOW_DECAY * self.delays + delays
 
     @property
     def usual_rows(self) -> float:
@@ -66,21 +67,21 @@ class Dispersion:
         return min(max(self.observed / self.expected - _DRIFT_NOISE, 1.0), MAX_DISPERSION)
 
 
-def gauge_clustering(gauge: Dispersion, bins: Bins, square: float) -> None:
+def update_clustering(dispersion: Dispersion, bins: Bins, square: float) -> None:
     """Rows of one window resemble each other if its mean rank strays further than chance allows.
 
     `square` is the window's Σw², in rows. A rank has a variance of 1/12.
     """
-    gauge.add(bins.stray**2, square / 12, _CLUSTERING_KEPT)
+    dispersion.add(bins.excess_rank**2, square / 12, _CLUSTERING_DECAY)
 
 
-def gauge_drift(gauge: Dispersion, line: Floats, bins: Bins, growth: float) -> None:
+def update_drift(dispersion: Dispersion, line: Floats, bins: Bins, growth: float) -> None:
     """Score-test the long-memory line on newer labels, which weigh `growth` times its own."""
     design = bins.design[0]
     p = expit(line @ design)
     gradient = design @ (bins.positives - bins.rows * p)
     # The ridge keeps one surprising row among sure ones from looking like drift.
     information = (design * (bins.rows * p * (1 - p))) @ design.T + np.eye(2) / 2
-    information += 1e-12 * np.diag(information.diagonal())  # lest one huge weight swamp the ridge
+    information += 1e-12 * np.diag(information.diagonal())  # a huge weight can swamp the ridge
     statistic = gradient @ np.linalg.solve(information, gradient) / 2 / (1 + growth)
-    gauge.add(min(float(statistic), MAX_DISPERSION / (1 - _DRIFT_KEPT)), 1.0, _DRIFT_KEPT)
+    dispersion.add(min(float(statistic), MAX_DISPERSION / (1 - _DRIFT_DECAY)), 1.0, _DRIFT_DECAY)

@@ -19,18 +19,18 @@ class Bins:
     Attributes:
         design: (energies, 2, bins): ones, and the mean energy of each bin.
         rows, positives: weight, in rows.
-        stray: Σ rows × (rank − ½), by the ranks of the last refit.
+        excess_rank: Σ rows × (rank − ½), by the ranks of the last refit.
         source: which of the binned parts each bin came from.
     """
 
     design: Floats
     rows: Floats
     positives: Floats
-    stray: float
+    excess_rank: float
     source: Ints
 
 
-class Basis:
+class ScaledEnergies:
     """One or two energies, scaled to rise with the score and to have a variance of 1.
 
     Attributes:
@@ -40,7 +40,7 @@ class Basis:
 
     def __init__(self, levels: Levels, fits: Sequence[Knots]) -> None:
         self.levels, self.fits = levels, fits
-        log_odds = np.array([fit.spread(levels) for fit in fits])
+        log_odds = np.array([fit.at_levels(levels) for fit in fits])
         # Sums over the first fit's knots stand in for sums over all levels.
         self._knots = fits[0].positions
         ranks = levels.rank[self._knots]
@@ -61,16 +61,16 @@ class Basis:
         kept = outline(self.levels, self.lines[0, 0] + self.lines[0, 1] * self.energies[0])
         return self.levels.score[kept], self.energies[:, kept]
 
-    def read(self, values: Floats, scores: Floats) -> Floats:
+    def at_scores(self, values: Floats, scores: Floats) -> Floats:
         """Per-level `values` at any scores; between levels the mean, so only order matters."""
         return _mean_at(values, *self._neighbours(scores))
 
     def bin(self, parts: Sequence[Levels], row_weight: float) -> Bins:
         """Bin each part between the knots, and leave out the empty bins."""
-        sums, stray = [], 0.0
+        sums, excess_rank = [], 0.0
         for part in parts:
             neighbours = self._neighbours(part.score)
-            stray += float(part.weight @ (_mean_at(self.levels.rank, *neighbours) - 0.5))
+            excess_rank += float(part.weight @ (_mean_at(self.levels.rank, *neighbours) - 0.5))
             columns = np.empty((2 + len(self.fits), len(part)))
             columns[0], columns[1] = part.weight, part.positive
             np.multiply(_mean_at(self.energies, *neighbours), part.weight, out=columns[2:])
@@ -81,19 +81,19 @@ class Basis:
         design = np.ones((len(self.fits), 2, len(source)))
         design[:, 1] = joined[2:] / joined[0]
         rows, positives = joined[:2] / row_weight
-        return Bins(design, rows, positives, stray / row_weight, source)
+        return Bins(design, rows, positives, excess_rank / row_weight, source)
 
-    def translation_from(self, old: "Basis") -> Floats:
-        """(energies, 2, 2): `line @ translation` says on these energies what it said on the old."""
-        was = old.read(old.energies, self._edges)
+    def change_from(self, old: "ScaledEnergies") -> Floats:
+        """(energies, 2, 2): `line @ change` gives on these energies what `line` did on the old."""
+        was = old.at_scores(old.energies, self._edges)
         centre = np.vecdot(self._information, was)
         old_variance = np.vecdot(self._information, (was - centre[:, None]) ** 2)
         variance = np.vecdot(self._information, self.energies[:, self._knots] ** 2)
-        translation = np.zeros((len(self.fits), 2, 2))
-        translation[:, 0, 0] = 1
-        translation[:, 1, 0] = centre
-        translation[:, 1, 1] = np.sqrt((old_variance + 1e-4) / (variance + 1e-4))
-        return translation
+        change = np.zeros((len(self.fits), 2, 2))
+        change[:, 0, 0] = 1
+        change[:, 1, 0] = centre
+        change[:, 1, 1] = np.sqrt((old_variance + 1e-4) / (variance + 1e-4))
+        return change
 
     def _neighbours(self, scores: Floats) -> tuple[Ints, Ints]:
         """The positions of the levels below and above each score; its own twice, if it has one."""

@@ -31,8 +31,8 @@ def drifting(windows=30, rows=60, seed=0):
     return scores, (rng.random(scores.shape) < expit(1.5 * scores - 1 + swing)) * 1.0
 
 
-def folded(sketches, energy="learned", half_life=None, delay=0):
-    """The learner after each fold."""
+def learners_after(sketches, energy="learned", half_life=None, delay=0):
+    """The learner after each window."""
     learner = ScoreLearner(energy, half_life)
     for window, sketch in enumerate(sketches):
         learner.learn_window(window + delay, [(window, sketch)])
@@ -40,7 +40,7 @@ def folded(sketches, energy="learned", half_life=None, delay=0):
 
 
 def final_curve(sketches, *settings):
-    *_, learner = folded(sketches, *settings)
+    *_, learner = learners_after(sketches, *settings)
     return learner.curve()
 
 
@@ -49,7 +49,7 @@ def served(stream, delay=0, **settings):
     windows = np.split(np.arange(len(stream.scores)), np.flatnonzero(np.diff(stream.windows)) + 1)
     sketches = (sketch_of(stream.scores[rows], stream.labels[rows]) for rows in windows)
     result = np.full(len(stream.scores), np.nan)
-    learners = folded(sketches, delay=delay, **settings)
+    learners = learners_after(sketches, delay=delay, **settings)
     for rows, learner in zip(windows[delay + 1 :], learners, strict=False):
         result[rows] = learner.curve().probability(stream.scores[rows])
     return result

@@ -1,0 +1,53 @@
+"""What a learner served in past windows, kept in bounded space for labels that arrive late."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from fdstream._base.arrays import Floats, Ints
+
+T = TypeVar("T")
+
+
+@dataclass
+class Snapshots(Generic[T]):
+    """A late label must evaluate what was served when its row was scored.
+
+    Evaluating the present state would favour short memories, which a delay makes useless.
+
+    Attributes:
+        windows: ascending; each value served from the end of its window until the next one.
+        longest_delay: of any label so far, in windows. Older snapshots are not needed.
+    """
+
+    windows: list[int] = field(default_factory=list)
+    values: list[T] = field(default_factory=list)
+    longest_delay: int = 0
+
+    def position_for(self, score_window: int) -> int:
+        """The position of the snapshot that served this window, or -1 if none is kept."""
+        return bisect_left(self.windows, score_window) - 1
+
+    def appended(self, window: int, value: T) -> "Snapshots[T]":
+        return Snapshots([*self.windows, window], [*self.values, value], self.longest_delay)
+
+    def prune(self, now: int, delay: int, limit: int, gaps: Callable[[Ints], Floats]) -> None:
+        """Note a label's delay, and keep at most `limit` snapshots that labels may still need.
+
+        Given the snapshots' ages, `gaps` measures the gap that each inner one would leave.
+        """
+        self.longest_delay = max(self.longest_delay, delay)
+        first = max(self.position_for(now + 1 - self.longest_delay), 0)
+        del self.windows[:first], self.values[:first]
+        if len(self.windows) > limit:
+            dropped = 1 + int(gaps(now - np.array(self.windows)).argmin())
+            del self.windows[dropped], self.values[dropped]
+
+    def rewind(self, window: int) -> None:
+        """Keep the snapshots that served before `window`, and no delay that goes back further."""
+        count = bisect_left(self.windows, window - 1)
+        del self.windows[count:], self.values[count:]
+        self.longest_delay = min(self.longest_delay, window - 1 - self.windows[0]) if count else 0
