@@ -1,13 +1,10 @@
 """What a learner served in past windows, kept in bounded space for labels that arrive late."""
 
 from bisect import bisect_left
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 import numpy as np
-
-from fdstream._base.arrays import Floats, Ints
 
 T = TypeVar("T")
 
@@ -34,16 +31,15 @@ class Snapshots(Generic[T]):
     def appended(self, window: int, value: T) -> "Snapshots[T]":
         return Snapshots([*self.windows, window], [*self.values, value], self.longest_delay)
 
-    def prune(self, now: int, delay: int, limit: int, gaps: Callable[[Ints], Floats]) -> None:
-        """Note a label's delay, and keep at most `limit` snapshots that labels may still need.
-
-        Given the snapshots' ages, `gaps` measures the gap that each inner one would leave.
-        """
+    def prune(self, now: int, delay: int, limit: int) -> None:
+        """Note a label's delay, and keep at most `limit` snapshots that labels may still need."""
         self.longest_delay = max(self.longest_delay, delay)
         first = max(self.position_for(now + 1 - self.longest_delay), 0)
         del self.windows[:first], self.values[:first]
         if len(self.windows) > limit:
-            dropped = 1 + int(gaps(now - np.array(self.windows)).argmin())
+            # Drop the one whose neighbours are closest in age, on a log scale.
+            ages = np.log(np.maximum(now - np.array(self.windows), 1))
+            dropped = 1 + int((ages[:-2] - ages[2:]).argmin())
             del self.windows[dropped], self.values[dropped]
 
     def rewind(self, window: int) -> None:

@@ -67,7 +67,7 @@ class LayerWeights:
     def record(self, last: int, serving: LayerSnapshot, now: int, delay: int) -> None:
         """Keep what has served since the window `last`, for the labels still to come."""
         self.snapshots = self.snapshots.appended(last, serving)
-        self.snapshots.prune(now, delay, MAX_SNAPSHOTS, _log_gaps)
+        self.snapshots.prune(now, delay, MAX_SNAPSHOTS)
 
     def rebase(self, offset: float, slope: float) -> None:
         """Note that the shared log-odds z have become offset + slope·z."""
@@ -90,11 +90,6 @@ class LayerWeights:
         values = [LayerSnapshot(*stored[1:]) for stored in fields["forecasts"]]
         snapshots = Snapshots(windows, values, fields["longest_delay"])
         return cls(Stack.from_fields(fields["stack"]), snapshots)
-
-
-def _log_gaps(ages: Ints) -> Floats:
-    logs = np.log(ages)
-    return logs[:-2] - logs[2:]
 
 
 def _prior(layers: int) -> Prior:

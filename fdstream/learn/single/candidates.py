@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from fdstream._base import codec
-from fdstream._base.arrays import Floats, Ints
+from fdstream._base.arrays import Floats
 from fdstream.learn.single.scaled_energies import Bins
 from fdstream.learn.single.trackers import HALF_LIVES
 from fdstream.learn.snapshots import Snapshots
@@ -95,7 +95,7 @@ class CandidateWeights:
     def record(self, window: int, lines: Floats, delay: int) -> None:
         """Keep the lines that serve after `window`, for the labels that are still to come."""
         self.snapshots = self.snapshots.appended(window, lines)
-        self.snapshots.prune(window, delay, _MAX_SNAPSHOTS, _relative_gaps)
+        self.snapshots.prune(window, delay, _MAX_SNAPSHOTS)
 
     def rewind(self, window: int) -> None:
         """Date the newest lines just before `window`, and drop the others from then on."""
@@ -124,7 +124,3 @@ class CandidateWeights:
     def from_fields(cls, fields: codec.Fields) -> Self:
         snapshots = Snapshots(values=list(fields["snapshots"]), **_SNAPSHOTS.arguments(fields))
         return cls(snapshots=snapshots, **_WEIGHTS.arguments(fields))
-
-
-def _relative_gaps(ages: Ints) -> Floats:
-    return (ages[:-2] - ages[2:]) / ages[1:-1]
