@@ -57,17 +57,17 @@ def _refitted(stream, make, values, span, delays):
     known = {delay: _rows_known(stream, delay) for delay in delays}
     served = {delay: np.full(len(values), np.nan) for delay in delays}
     for count in range(1, len(edges)):
-        taught = slice(edges[max(count - span, 0)], edges[count])
-        labels = stream.labels[taught]
+        training = slice(edges[max(count - span, 0)], edges[count])
+        labels = stream.labels[training]
         weights = np.concatenate(
-            [np.bincount(bins[taught], share, len(cuts)) for share in (1 - labels, labels)]
+            [np.bincount(bins[training], share, len(cuts)) for share in (1 - labels, labels)]
         )
         seen, model = weights > 0, None
         if 0 < labels.sum() < len(labels):
             model = make()
             model.fit(centres[seen], classes[seen], sample_weight=weights[seen])
         for delay in delays:
-            rows = slice(*known[delay].searchsorted([taught.stop, taught.stop + 1]))
+            rows = slice(*known[delay].searchsorted([training.stop, training.stop + 1]))
             served[delay][rows] = (labels.sum() + 1) / (len(labels) + 2)
             if model is not None and rows.stop > rows.start:
                 # betacal cannot predict after it has fitted a coefficient of exactly 0.

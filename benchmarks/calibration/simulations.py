@@ -102,7 +102,7 @@ def simulate(name, rows=None, seed=0):
 
 def log_loss(stream, probabilities):
     """The mean over the windows after the first tenth of the rows. No answer counts as ½."""
-    judged = stream.windows > stream.windows[len(stream.windows) // 10]
-    p = np.nan_to_num(probabilities[judged], nan=0.5).clip(1e-6, 1 - 1e-6)
-    labels = stream.labels[judged]
+    counted = stream.windows > stream.windows[len(stream.windows) // 10]
+    p = np.nan_to_num(probabilities[counted], nan=0.5).clip(1e-6, 1 - 1e-6)
+    labels = stream.labels[counted]
     return float(-np.mean(labels * np.log(p) + (1 - labels) * np.log1p(-p)))

@@ -16,10 +16,12 @@ class Snapshots(Generic[T]):
     Evaluating the present state would favour short memories, which a delay makes useless.
 
     Attributes:
+        limit: the most that are kept. Beyond it, the older ones lie further apart.
         windows: ascending; each value served from the end of its window until the next one.
         longest_delay: of any label so far, in windows. Older snapshots are not needed.
     """
 
+    limit: int
     windows: list[int] = field(default_factory=list)
     values: list[T] = field(default_factory=list)
     longest_delay: int = 0
@@ -28,15 +30,14 @@ class Snapshots(Generic[T]):
         """The position of the snapshot that served this window, or -1 if none is kept."""
         return bisect_left(self.windows, score_window) - 1
 
-    def appended(self, window: int, value: T) -> "Snapshots[T]":
-        return Snapshots([*self.windows, window], [*self.values, value], self.longest_delay)
-
-    def prune(self, now: int, delay: int, limit: int) -> None:
-        """Note a label's delay, and keep at most `limit` snapshots that labels may still need."""
+    def add(self, window: int, value: T, now: int, delay: int) -> None:
+        """Keep a value and note a label's delay; drop what no label after `now` can need."""
+        self.windows.append(window)
+        self.values.append(value)
         self.longest_delay = max(self.longest_delay, delay)
         first = max(self.position_for(now + 1 - self.longest_delay), 0)
         del self.windows[:first], self.values[:first]
-        if len(self.windows) > limit:
+        if len(self.windows) > self.limit:
             # Drop the one whose neighbours are closest in age, on a log scale.
             ages = np.log(np.maximum(now - np.array(self.windows), 1))
             dropped = 1 + int((ages[:-2] - ages[2:]).argmin())

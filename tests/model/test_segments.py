@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from fdstream import Calibrator, InputError, fit
 from fdstream.learn import calibrator
 from fdstream.learn.segments import shrinkage
-from fdstream.learn.segments.layer_weights import MAX_SNAPSHOTS, LayerSnapshot, LayerWeights
+from fdstream.learn.segments.layer_weights import MAX_SNAPSHOTS, LayerWeights
 from fdstream.parse.events import Names
 
 GRID = np.linspace(-4, 4, 200)
@@ -152,12 +152,12 @@ def test_a_stated_half_life_applies_to_segments():
 
 
 def test_snapshots_stay_few_and_cover_any_delay():
-    weights = LayerWeights.initial(layers=2)
+    snapshots = LayerWeights.initial(layers=2).snapshots
     for window in range(3000):
-        weights.record(window, LayerSnapshot([], None), now=window + 1, delay=1000)
-        assert len(weights.snapshots.windows) <= MAX_SNAPSHOTS
-    assert 1000 <= 3000 - weights.snapshots.windows[0] < 3000
-    assert weights.snapshots.windows[-1] == 2999
+        snapshots.add(window, None, now=window + 1, delay=1000)
+        assert len(snapshots.windows) <= MAX_SNAPSHOTS
+    assert 1000 <= 3000 - snapshots.windows[0] < 3000
+    assert snapshots.windows[-1] == 2999
 
 
 def test_rebased_sums_describe_the_same_loss():

@@ -1,7 +1,7 @@
 """The weight of each layer, learned from its predictions of labels that it had not yet seen."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -35,11 +35,11 @@ class LayerWeights:
     """A logistic regression of the labels on what each layer predicted for them."""
 
     regression: Stack
-    snapshots: Snapshots[LayerSnapshot] = field(default_factory=Snapshots)
+    snapshots: Snapshots[LayerSnapshot]
 
     @classmethod
     def initial(cls, layers: int) -> Self:
-        return cls(Stack.untaught(_prior(layers)))
+        return cls(Stack.untaught(_prior(layers)), Snapshots(MAX_SNAPSHOTS))
 
     def learn(
         self, last: int, serving: LayerSnapshot, groups: Cells, scored: Ints, shared: Floats
@@ -48,11 +48,11 @@ class LayerWeights:
 
         `serving` has served since the window `last`.
         """
-        snapshots = self.snapshots.appended(last, serving)
-        served = np.searchsorted(snapshots.windows, scored) - 1
+        snapshots = [*self.snapshots.values, serving]
+        served = np.searchsorted([*self.snapshots.windows, last], scored) - 1
         base, predicted = shared.copy(), np.zeros((len(self.regression.weights), len(shared)))
         for position in np.flatnonzero(np.bincount(served + 1)[1:]):
-            snapshot, chosen = snapshots.values[position], np.flatnonzero(served == position)
+            snapshot, chosen = snapshots[position], np.flatnonzero(served == position)
             base[chosen] = then = snapshot.offset + snapshot.slope * shared[chosen]
             place = positions(groups.segments.names, index_of(snapshot.names))
             # A segment that the snapshot lacks has the place -1, and so these zeros.
@@ -63,11 +63,6 @@ class LayerWeights:
         faded = self.regression.faded(0.5 ** (windows_in(rows.sum()) / HALF_LIFE))
         prior = _prior(len(predicted))
         self.regression = faded.taught(prior, lambda _: predicted, base, weight, positive)
-
-    def record(self, last: int, serving: LayerSnapshot, now: int, delay: int) -> None:
-        """Keep what has served since the window `last`, for the labels still to come."""
-        self.snapshots = self.snapshots.appended(last, serving)
-        self.snapshots.prune(now, delay, MAX_SNAPSHOTS)
 
     def rebase(self, offset: float, slope: float) -> None:
         """Note that the shared log-odds z have become offset + slope·z."""
@@ -88,7 +83,7 @@ class LayerWeights:
     def from_fields(cls, fields: codec.Fields) -> Self:
         windows = [stored[0] for stored in fields["forecasts"]]
         values = [LayerSnapshot(*stored[1:]) for stored in fields["forecasts"]]
-        snapshots = Snapshots(windows, values, fields["longest_delay"])
+        snapshots = Snapshots(MAX_SNAPSHOTS, windows, values, fields["longest_delay"])
         return cls(Stack.from_fields(fields["stack"]), snapshots)
 
 

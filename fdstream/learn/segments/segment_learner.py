@@ -131,7 +131,7 @@ class SegmentLearner:
             place = self._table.busiest(_SEGMENTS_IN_SNAPSHOTS)
             names = [self._table.names[at] for at in place.tolist()]
             layers = self._layers(self._table.sums.take(place, axis=2))
-            self._weights.record(last, LayerSnapshot(names, layers), window, delay)
+            self._weights.snapshots.add(last, LayerSnapshot(names, layers), window, delay)
 
     def _rebase(self, offset: float, slope: float) -> None:
         relative = len(_RELATIVE_HALF_LIVES) if self._half_life is None else 1

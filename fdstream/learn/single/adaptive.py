@@ -8,6 +8,7 @@ import numpy as np
 
 from fdstream._base import codec
 from fdstream.curve import Curve
+from fdstream.learn.label_counts import row_weight, totals_of
 from fdstream.learn.single.candidates import CandidateWeights
 from fdstream.learn.single.energy import Knots, learned_energy, rank_energy
 from fdstream.learn.single.scaled_energies import ScaledEnergies
@@ -19,7 +20,6 @@ from fdstream.learn.single.stream_stats import (
     update_drift,
 )
 from fdstream.learn.single.trackers import Trackers
-from fdstream.learn.totals import row_weight, totals_of
 from fdstream.model.fermi_dirac import FermiDirac
 from fdstream.sketch import ScoreSketch
 from fdstream.sketch.levels import merged_levels
@@ -67,10 +67,8 @@ class AdaptiveLearner:
         self._totals, self._recent_totals = totals_of(memory), np.zeros((2, 2))
         self._ticks = 0.0  # since the last refit
         self._windows, self._clustering, self._drift = WindowStats(), Dispersion(), Dispersion()
-        self._trackers, self._candidates = (
-            Trackers.initial(energies),
-            CandidateWeights.initial(energies),
-        )
+        self._trackers = Trackers.initial(energies)
+        self._candidates = CandidateWeights.initial(energies)
         self.memory, self.fermi_dirac = memory, FermiDirac.fit(memory)
         self._energies = self._fit_energies()
         self._serve(window, 0.0, delay)
@@ -156,7 +154,8 @@ class AdaptiveLearner:
     def _serve(self, window: int, mean_delay: float, longest_delay: int) -> None:
         prior = [1, _CAUTIOUS_PRIOR * self._clustering.ratio] if self._learned else [1.0]
         self._candidates.reweight(mean_delay, np.array(prior))
-        self._candidates.record(window, self._trackers.lines(self._energies.lines), longest_delay)
+        lines = self._trackers.lines(self._energies.lines)
+        self._candidates.snapshots.add(window, lines, now=window, delay=longest_delay)
 
     def _refit_is_due(self) -> bool:
         if self._ticks > _STALE_TICKS and self._candidates.lead[0, 0] < -_STALE_NATS:

@@ -61,7 +61,7 @@ class CandidateWeights:
     @classmethod
     def initial(cls, energies: int) -> Self:
         lead = np.zeros((energies, len(_CANDIDATES)))
-        return cls(lead, 0.0, lead, Snapshots())
+        return cls(lead, 0.0, lead, Snapshots(_MAX_SNAPSHOTS))
 
     def learn(self, bins: Bins, served: list[int], ticks: float, size: float, delay: float) -> None:
         """Add each candidate's loss, with the lines that it had when the rows were scored.
@@ -92,16 +92,11 @@ class CandidateWeights:
         weights = np.exp(evidence - evidence.max()) * energy_prior[:, None]
         self.weights = weights / weights.sum()
 
-    def record(self, window: int, lines: Floats, delay: int) -> None:
-        """Keep the lines that serve after `window`, for the labels that are still to come."""
-        self.snapshots = self.snapshots.appended(window, lines)
-        self.snapshots.prune(window, delay, _MAX_SNAPSHOTS)
-
     def rewind(self, window: int) -> None:
         """Date the newest lines just before `window`, and drop the others from then on."""
         newest = self.snapshots.values[-1]
         self.snapshots.rewind(window)
-        self.snapshots = self.snapshots.appended(window - 1, newest)
+        self.snapshots.add(window - 1, newest, now=window - 1, delay=0)
 
     def rebase(self, change: Floats) -> None:
         """Carry the snapshots over to refitted energies."""
@@ -122,5 +117,6 @@ class CandidateWeights:
 
     @classmethod
     def from_fields(cls, fields: codec.Fields) -> Self:
-        snapshots = Snapshots(values=list(fields["snapshots"]), **_SNAPSHOTS.arguments(fields))
+        snapshots = Snapshots(_MAX_SNAPSHOTS, values=list(fields["snapshots"]))
+        _SNAPSHOTS.restore(snapshots, fields)
         return cls(snapshots=snapshots, **_WEIGHTS.arguments(fields))

@@ -8,9 +8,9 @@ import numpy as np
 from fdstream._base import codec
 from fdstream._base.errors import FormatError
 from fdstream.curve import Curve
+from fdstream.learn.label_counts import row_weight, totals_of
 from fdstream.learn.single.adaptive import AdaptiveLearner
 from fdstream.learn.single.energy import learned_energy, outline
-from fdstream.learn.totals import row_weight, totals_of
 from fdstream.model.fermi_dirac import FermiDirac
 from fdstream.sketch import ScoreSketch
 
