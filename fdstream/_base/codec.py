@@ -23,7 +23,6 @@ T = TypeVar("T")
 Fields = dict[str, Any]
 Migration = Callable[[Fields], Fields]
 
-VERSIONS = {"save": 2, "timeline": 2, "scorekeeper": 2, "join": 2, "ids": 2}
 _MAGIC = b"FDST"
 _PREFIX = struct.Struct("<4sHII")
 
@@ -96,14 +95,6 @@ class Format(Record):
             names = ", ".join(sorted(fields.keys() ^ self.attributes.keys()))
             raise FormatError(f"this {self.kind} has other fields than its format: {names}")
         return fields
-
-
-def pack(kind: str, /, **fields: Any) -> bytes:
-    return _pack(kind, VERSIONS.get(kind, 1), fields)
-
-
-def unpack(kind: str, data: bytes) -> Fields:
-    return _unpack(kind, VERSIONS.get(kind, 1), data)[1]
 
 
 def _pack(kind: str, version: int, fields: Fields) -> bytes:

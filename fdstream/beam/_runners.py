@@ -161,7 +161,7 @@ def emptied(values: PCollection[Any], label: str, element_type: object) -> PColl
     return apply(values, label, beam.FlatMap(_nothing).with_output_types(element_type))
 
 
-def _nothing(_: object) -> Iterator[Any]:
+def _nothing(_: Any) -> Iterator[Any]:
     return iter(())
 
 

@@ -71,7 +71,7 @@ def _plain_type(hint: Any) -> Any:
     return str if hint in (*_TIMES, Decimal) else hint
 
 
-def _plain_row(row: object, one_time: bool) -> Any:
+def _plain_row(row: Any, one_time: bool) -> Any:
     plain = beam.Row(**_plain(as_dict(row)))
     return TimestampedValue(plain, MIN_TIMESTAMP) if one_time else plain
 

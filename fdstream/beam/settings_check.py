@@ -32,7 +32,7 @@ class _OncePerWorker(beam.DoFn):
     def __init__(self) -> None:
         self._is_first = True
 
-    def process(self, _: object) -> Iterator[Message]:
+    def process(self, _: RowBatch) -> Iterator[Message]:
         if self._is_first:
             self._is_first = False
             yield b"settings", b""

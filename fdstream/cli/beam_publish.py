@@ -115,7 +115,7 @@ def _publish_output(
     written: Written,
     inputs: dict[str, Input],
     to: Destinations,
-    *_: object,
+    *_: Any,
     rejected: Iterable[tuple[str, int, str]],
     label_counts: Iterable[int] = (),
     metrics: Iterable[dict[str, Any]] = (),
@@ -160,7 +160,7 @@ def _finish(
     to: Destinations,
     models: Iterable[list[Model]] = (),
     saves: Iterable[Save] = (),
-    _: object = None,
+    _: Any = None,
 ) -> None:
     model, files = next((model for top in models for model in top), None), {}
     notes = published.stats.notes + save_last_model(to.job, model)
@@ -206,5 +206,5 @@ def _time_of(model: Model) -> int:
     return model.time or 0
 
 
-def _unchanged(model: Model, _: object) -> Model:
+def _unchanged(model: Model, _: Any) -> Model:
     return model

@@ -11,7 +11,7 @@ def idle_timeout_after(age: int, least: int) -> int:
 
     An old message shows a backlog or a replay, of which more may come.
 
-    >>> [longest_after(age * SECOND, least=SECOND) // SECOND for age in (0, 4, 3600)]
+    >>> [idle_timeout_after(age * SECOND, least=SECOND) // SECOND for age in (0, 4, 3600)]
     [1, 4, 30]
     """
     return max(least, min(age, LONGEST))

@@ -20,7 +20,7 @@ from fdstream.learn.single.score_learner import ScoreLearner
 from fdstream.learn.summary import Summary
 from fdstream.model import Model
 from fdstream.model.ensemble import Ensemble
-from fdstream.parse.array_inputs import as_scores, teaching
+from fdstream.parse.array_inputs import as_scores, learnable_labels
 from fdstream.parse.member_scores import column_names, member_scores
 from fdstream.parse.negative_labels import Negatives, NegativeTracker
 from fdstream.parse.segment_names import as_segments
@@ -151,7 +151,7 @@ class Calibrator:
 
     def learn_window(self, window: int, cohorts: Sequence[tuple[int, Summary]]) -> WeightCheck:
         """Learn the labels that became known during `window`, as (score window, summary) pairs."""
-        found, rate = self.review(cohorts), self._negative_sample_rate
+        found, rate = self.check_weights(cohorts), self._negative_sample_rate
         kept = ((scored, summary.whole(found.limit)) for scored, summary in cohorts)
         cohorts = [(scored, one.before_sampling(rate)) for scored, one in kept if one.rows]
         if cohorts:
@@ -159,7 +159,7 @@ class Calibrator:
         self._window, self._streaks = window, found.streaks
         return found
 
-    def review(self, cohorts: Sequence[tuple[int, Summary]]) -> WeightCheck:
+    def check_weights(self, cohorts: Sequence[tuple[int, Summary]]) -> WeightCheck:
         """What `learn_window` would do about the weights of these labels."""
         sketches = [band.sketch for _, summary in cohorts for band in summary.bands]
         rate, adaptive = self._negative_sample_rate, self._half_life is None
@@ -290,7 +290,7 @@ def fit(
     columns = member_scores(scores, members)
     summary = _summary_of(columns, labels, weights, segments, NegativeTracker())
     # In one batch a huge weight may well be a count of rows, and it can spoil no later window.
-    if outliers := calibrator.review([(0, summary)]).outliers:
+    if outliers := calibrator.check_weights([(0, summary)]).outliers:
         warnings.warn(f"rows of far more than the usual weight: {outliers:,}", stacklevel=2)
     if summary.rows:
         cohort = 0, summary.whole().before_sampling(calibrator._negative_sample_rate)
@@ -312,7 +312,7 @@ def _summary_of(
             "a row needs at least one score, and none that is infinite; "
             f"row {unusable.argmax()} has {scores[unusable.argmax()].tolist()}"
         )
-    labels, weights, kept = teaching(len(scores), labels, weights, tracker)
+    labels, weights, kept = learnable_labels(len(scores), labels, weights, tracker)
     names = None if segments is None else as_segments(segments, len(scores))
     if kept is not None:
         scores, names = scores[kept], names and names[kept]

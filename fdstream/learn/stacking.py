@@ -48,14 +48,14 @@ class Stack:
     """Running sums whose ratio is the variance of a window's offset."""
 
     @classmethod
-    def untaught(cls, prior: Prior) -> "Stack":
+    def initial(cls, prior: Prior) -> "Stack":
         zeros = np.zeros_like(prior.precision)
         return cls(prior.mean, zeros, np.zeros_like(prior.mean), np.zeros(2))
 
     def faded(self, kept: float) -> "Stack":
         return replace(self, curvature=kept * self.curvature, pull=kept * self.pull)
 
-    def taught(
+    def updated(
         self,
         prior: Prior,
         predictors: Callable[[Floats], Floats],

@@ -10,7 +10,7 @@ from fdstream._base import codec
 from fdstream._base.arrays import Floats
 from fdstream._base.errors import InputError
 from fdstream.learn.ensemble.sample import Sample
-from fdstream.learn.segments.cells import Cells
+from fdstream.learn.segments.grouped_rows import GroupedRows
 from fdstream.learn.weight_bands import in_bands, rows_by_band
 from fdstream.parse.events import Names
 from fdstream.parse.segment_names import as_segments
@@ -30,7 +30,7 @@ class Summary:
 
     sketch: ScoreSketch
     """Of the score. An ensemble has no one score, so there it has one level: the totals."""
-    by_segment: Cells | None = None
+    by_segment: GroupedRows | None = None
     """The rows by segment, for a single score."""
     members: tuple[ScoreSketch, ...] = ()
     """For an ensemble, each member's sketch of the rows that it scored."""
@@ -60,7 +60,7 @@ class Summary:
         cls, scores: Floats, labels: Floats, weights: Floats | None, segments: Names | None
     ) -> "Summary":
         if scores.ndim == 1:
-            groups = None if segments is None else Cells.of(scores, labels, weights, segments)
+            groups = None if segments is None else GroupedRows.of(scores, labels, weights, segments)
             return cls(ScoreSketch.of(scores, labels, weights), groups)
         members = tuple(
             ScoreSketch.of(
@@ -88,7 +88,7 @@ class Summary:
         by_member = zip(*(summary.members for summary in summaries), strict=True)
         return cls(
             ScoreSketch.merged(summary.sketch for summary in summaries),
-            Cells.merged(groups) if groups else None,
+            GroupedRows.merged(groups) if groups else None,
             tuple(map(ScoreSketch.merged, by_member)),
             Sample.merged(samples) if samples else None,
         )
@@ -143,7 +143,7 @@ class Summary:
             members=tuple(_changed(one, ScoreSketch.scale, 1.0, factor) for one in self.members),
         )
 
-    def joint_rows(self, row_weight: float) -> Cells | None:
+    def joint_rows(self, row_weight: float) -> GroupedRows | None:
         """The rows with their segments and all their scores, if more than a sketch was kept.
 
         Their weights are rescaled so that 1 tells as much as one unweighted row does.
@@ -151,7 +151,7 @@ class Summary:
         groups = self.by_segment
         if self.sample:
             totals = self.sketch.negative_weight, self.sketch.positive_weight
-            groups = self.sample.cells(*totals)
+            groups = self.sample.grouped_rows(*totals)
             row_weight += self.sample.noise(*totals)
         units = np.array([[row_weight], [row_weight], [1]])
         return groups and replace(groups, sums=groups.sums / units)
@@ -183,7 +183,7 @@ class Summary:
             sketch=self.sketch.to_bytes(),
             cells=self.by_segment and self.by_segment.to_fields(),
             members=[member.to_bytes() for member in self.members],
-            sample=self.sample and self.sample.to_dict(),
+            sample=self.sample and self.sample.to_fields(),
             heavier=[band.to_bytes() for band in self.heavier],
         )
 
@@ -192,9 +192,9 @@ class Summary:
         fields = _FORMAT.unpack(data)
         return cls(
             ScoreSketch.from_bytes(fields["sketch"]),
-            fields["cells"] and Cells.from_fields(fields["cells"]),
+            fields["cells"] and GroupedRows.from_fields(fields["cells"]),
             tuple(map(ScoreSketch.from_bytes, fields["members"])),
-            fields["sample"] and Sample.from_dict(fields["sample"]),
+            fields["sample"] and Sample.from_fields(fields["sample"]),
             tuple(map(cls.from_bytes, fields["heavier"])),
         )
 

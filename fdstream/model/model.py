@@ -15,7 +15,7 @@ from fdstream.curve import Curve, to_probability
 from fdstream.model import model_format
 from fdstream.model.ensemble import Ensemble
 from fdstream.model.fermi_dirac import FermiDirac
-from fdstream.model.segments import Lines
+from fdstream.model.segments import SegmentLines
 from fdstream.parse.array_inputs import as_numbers
 from fdstream.parse.member_scores import member_scores
 from fdstream.parse.segment_names import as_segments, is_one_segment
@@ -44,7 +44,7 @@ class Model:
     """The score at `fermi_dirac.rank_threshold`. For an ensemble, the log-odds there."""
     rows: int
     """How many labelled rows it has learned from."""
-    segments: Lines | None = field(default=None, repr=False)
+    segments: SegmentLines | None = field(default=None, repr=False)
     """Each segment's adjustment of the shared log-odds, if it was fitted with segments."""
     time: int | None = None
     """In a stream, the end of the last window that it learned, in microseconds since the epoch."""

@@ -12,7 +12,7 @@ from fdstream._base.errors import FormatError
 from fdstream.curve import Curve
 from fdstream.model.ensemble import Ensemble
 from fdstream.model.fermi_dirac import FermiDirac
-from fdstream.model.segments import Lines
+from fdstream.model.segments import SegmentLines
 
 if TYPE_CHECKING:
     from fdstream.model import Model
@@ -139,8 +139,10 @@ def _ensemble(fields: codec.Fields) -> Ensemble:
     return Ensemble(method, curves, weights, _numbers(fields, "intercept", 0).item())
 
 
-def _segments(fields: codec.Fields) -> Lines:
-    lines = Lines(_texts(fields, "names"), _numbers(fields, "offsets"), _numbers(fields, "slopes"))
+def _segments(fields: codec.Fields) -> SegmentLines:
+    lines = SegmentLines(
+        _texts(fields, "names"), _numbers(fields, "offsets"), _numbers(fields, "slopes")
+    )
     same = len(lines.names) == len(lines.offsets) == len(lines.slopes)
     _require(same, "each segment needs one offset and one slope")
     return lines

@@ -11,7 +11,7 @@ from fdstream.parse.events import Names, index_of, positions
 
 
 @dataclass(frozen=True, eq=False)
-class Lines:
+class SegmentLines:
     """A segment's log-odds = offset + slope·(shared log-odds). Any other keeps the shared ones."""
 
     names: Sequence[str]

@@ -67,7 +67,7 @@ def labelled_rows(
     return scores if kept is None else scores[kept], labels, weights
 
 
-def teaching(
+def learnable_labels(
     rows: int,
     labels: ArrayLike,
     weights: ArrayLike | None = None,

@@ -15,7 +15,7 @@ from fdstream.learn import calibrator
 from fdstream.learn.summary import Summary
 from fdstream.model.fermi_dirac import FermiDirac
 from fdstream.model.logistic import fit_logistic
-from fdstream.parse.array_inputs import teaching
+from fdstream.parse.array_inputs import learnable_labels
 from fdstream.sklearn.checks import checked, checked_weights, labels_of, two_classes
 from fdstream.sklearn.ranks import ranks_of
 
@@ -101,7 +101,9 @@ class FermiDiracClassifier(_BinaryClassifier):
         if classes is not None and not np.array_equal(np.unique(classes), known):
             raise InputError(f"classes must stay {known.tolist()}; got {classes}")
         weights = checked_weights(sample_weight, len(features), first)
-        labels, weights, kept = teaching(len(features), labels_of(np.asarray(y), known), weights)
+        labels, weights, kept = learnable_labels(
+            len(features), labels_of(np.asarray(y), known), weights
+        )
         features = features if kept is None else features[kept]
         single = features.shape[1] == 1
         summary = Summary.of(features[:, 0] if single else features, labels, weights)

@@ -181,7 +181,7 @@ class KeyState(WindowedState[Summary]):
         found = (
             self._calibrator.learn_window(window, cohorts)
             if fit
-            else self._calibrator.review(cohorts)
+            else self._calibrator.check_weights(cohorts)
         )
         if self.settings.weight:
             counts["labels_learned"] -= found.outliers

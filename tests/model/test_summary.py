@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fdstream import Calibrator, InputError
 from fdstream.learn.ensemble import sample
-from fdstream.learn.segments import cells
+from fdstream.learn.segments import grouped_rows
 from fdstream.learn.summary import Summary
 from fdstream.parse.events import Names
 
@@ -82,7 +82,7 @@ def test_many_rows_of_many_segments_stay_bounded_with_exact_totals():
     names = Names(segments, [f"{code:05}" for code in range(10_000)])
     parts = np.array_split(np.arange(400_000), 2)
     summary = Summary.merged([Summary.of(scores[at], labels[at], None, names[at]) for at in parts])
-    assert len(summary.by_segment.scores) <= cells.MAX_GROUPS
+    assert len(summary.by_segment.scores) <= grouped_rows.MAX_GROUPS
     weight, positive, _ = summary.by_segment.sums
     assert_array_equal(
         np.bincount(summary.by_segment.segments.codes, weight), np.bincount(segments)
@@ -99,14 +99,14 @@ def test_joined_groups_give_nearly_the_same_model_however_they_were_made(monkeyp
     cohort = chained(in_parts(scores, 0 * labels, *columns[2:], 20))
     relabelled = cohort.relabel(*in_parts(*(column[labels > 0] for column in columns), 1))
     assert len(merged.by_segment.scores) < 10_000
-    monkeypatch.setattr(cells, "GROUPS_PER_SEGMENT", 40_000)
+    monkeypatch.setattr(grouped_rows, "GROUPS_PER_SEGMENT", 40_000)
     exact = model_of(*in_parts(*columns, 1)).predict(scores, segments)
     for summary in (merged, relabelled):
         assert np.abs(model_of(summary).predict(scores, segments) - exact).mean() < 0.001
 
 
 def test_names_beyond_the_cap_are_dropped_whatever_the_order(monkeypatch):
-    monkeypatch.setattr(cells, "MAX_NAMES", 20)
+    monkeypatch.setattr(grouped_rows, "MAX_NAMES", 20)
     scores, labels, segments, _ = segment_rows(600, offsets=np.zeros(100))
     (whole,) = in_parts(scores, labels, np.ones(600), segments, 1)
     assert (len(whole.by_segment.segments.names), whole.rows) == (20, 600)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fdstream._base import codec
 from fdstream._base.arrays import Floats, Ints
-from fdstream.learn.segments.cells import Cells
+from fdstream.learn.segments.grouped_rows import GroupedRows
 from fdstream.parse.events import Names
 from fdstream.parse.segment_names import hashes_of
 
@@ -87,7 +87,7 @@ class Sample:
         weights = np.stack([np.maximum(cohort - positive, 0), positive])
         return replace(both, weights=weights)
 
-    def cells(self, negative: float, positive: float) -> Cells:
+    def grouped_rows(self, negative: float, positive: float) -> GroupedRows:
         """The rows, weighted to stand for classes of these total weights."""
         chance = np.ones_like(self.sizes)
         cutoffs = self.cutoffs[:, None]
@@ -96,19 +96,19 @@ class Sample:
         for estimates, total in zip(weights, (negative, positive), strict=True):
             estimates *= total / (estimates.sum() or 1.0)
         sums = np.stack([weights.sum(axis=0), weights[1], np.ones(len(self.hashes))])
-        return Cells(self.segments, self.scores, sums)
+        return GroupedRows(self.segments, self.scores, sums)
 
     def noise(self, negative: float, positive: float) -> float:
         """What sampling adds to `LabelCounts.row_weight`, for classes of these total weights."""
         trimmed = int(np.count_nonzero(self.cutoffs))
         return trimmed * negative * (positive / (negative + positive)) / ROWS_PER_CLASS
 
-    def to_dict(self) -> codec.Fields:
+    def to_fields(self) -> codec.Fields:
         names, codes = self.segments.names, self.segments.codes.astype("<u2")
         return _FIELDS.of(self) | {"segments": [codes, names]}
 
     @classmethod
-    def from_dict(cls, fields: codec.Fields) -> Self:
+    def from_fields(cls, fields: codec.Fields) -> Self:
         codes, names = fields["segments"]
         return cls(**_FIELDS.arguments(fields | {"segments": Names(codes.astype(np.int64), names)}))
 

@@ -48,7 +48,7 @@ class MemberWeights:
 
     @classmethod
     def equal(cls, members: int) -> Self:
-        return cls(Stack.untaught(_prior(members)), Stack.untaught(_BIAS), np.zeros(members + 1))
+        return cls(Stack.initial(_prior(members)), Stack.initial(_BIAS), np.zeros(members + 1))
 
     @property
     def weights(self) -> Floats:
@@ -82,12 +82,12 @@ class MemberWeights:
 
     def learn(self, evidence: Floats, base: float, weight: Floats, positive: Floats) -> None:
         """Refit on more rows, whose log-odds are `base` plus the weighted evidence."""
-        self.regression = self.regression.taught(
+        self.regression = self.regression.updated(
             _prior(len(evidence)), lambda one: imputed(evidence, one), base, weight, positive
         )
         log_odds = base + self.weights @ imputed(evidence, self.weights)
         ones = np.ones((1, len(weight)))
-        self.bias = self.bias.taught(_BIAS, lambda _: ones, log_odds, weight, positive)
+        self.bias = self.bias.updated(_BIAS, lambda _: ones, log_odds, weight, positive)
 
     def to_fields(self) -> codec.Fields:
         stacks = {"regression": self.regression.to_fields(), "bias": self.bias.to_fields()}

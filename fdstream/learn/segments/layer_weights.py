@@ -8,7 +8,7 @@ import numpy as np
 
 from fdstream._base import codec
 from fdstream._base.arrays import Floats, Ints
-from fdstream.learn.segments.cells import Cells
+from fdstream.learn.segments.grouped_rows import GroupedRows
 from fdstream.learn.snapshots import Snapshots
 from fdstream.learn.stacking import HALF_LIFE, Prior, Stack, windows_in
 from fdstream.parse.events import index_of, positions
@@ -39,10 +39,10 @@ class LayerWeights:
 
     @classmethod
     def initial(cls, layers: int) -> Self:
-        return cls(Stack.untaught(_prior(layers)), Snapshots(MAX_SNAPSHOTS))
+        return cls(Stack.initial(_prior(layers)), Snapshots(MAX_SNAPSHOTS))
 
     def learn(
-        self, last: int, serving: LayerSnapshot, groups: Cells, scored: Ints, shared: Floats
+        self, last: int, serving: LayerSnapshot, groups: GroupedRows, scored: Ints, shared: Floats
     ) -> None:
         """Learn groups of rows, given their score windows and their present shared log-odds.
 
@@ -62,7 +62,7 @@ class LayerWeights:
         weight, positive, rows = groups.sums
         faded = self.regression.faded(0.5 ** (windows_in(rows.sum()) / HALF_LIFE))
         prior = _prior(len(predicted))
-        self.regression = faded.taught(prior, lambda _: predicted, base, weight, positive)
+        self.regression = faded.updated(prior, lambda _: predicted, base, weight, positive)
 
     def rebase(self, offset: float, slope: float) -> None:
         """Note that the shared log-odds z have become offset + slope·z."""

@@ -16,11 +16,11 @@ import numpy as np
 from fdstream._base import codec
 from fdstream._base.arrays import Floats, Ints
 from fdstream.learn.segments import shrinkage
-from fdstream.learn.segments.cells import Cells
+from fdstream.learn.segments.grouped_rows import GroupedRows
 from fdstream.learn.segments.layer_weights import LayerSnapshot, LayerWeights
 from fdstream.learn.segments.segment_table import SegmentTable
 from fdstream.learn.stacking import quadratic_at
-from fdstream.model.segments import Lines
+from fdstream.model.segments import SegmentLines
 
 # In windows with labels. These apply where the user states no half-life.
 _RELATIVE_HALF_LIVES = (math.inf, 0.5, 4, 32)
@@ -44,7 +44,7 @@ LogOddsFn = Callable[[Floats], Floats]
 
 
 class SegmentLearner:
-    """Turns the labels of successive windows into the `Lines` that serve the next one.
+    """Turns the labels of successive windows into the `SegmentLines` that serve the next one.
 
     Args:
         half_life: in windows, as for `ScoreLearner`.
@@ -60,7 +60,11 @@ class SegmentLearner:
         self._window: int | None = None
 
     def learn_window(
-        self, window: int, cohorts: Sequence[tuple[int, Cells]], before: LogOddsFn, after: LogOddsFn
+        self,
+        window: int,
+        cohorts: Sequence[tuple[int, GroupedRows]],
+        before: LogOddsFn,
+        after: LogOddsFn,
     ) -> None:
         """Learn a window's labels, given the shared curve before and after it learned them."""
         groups, scored = _named_groups(cohorts)
@@ -90,14 +94,14 @@ class SegmentLearner:
             self._weights.snapshots.rewind(window)
             self._window = window - 1
 
-    def lines(self) -> Lines | None:
+    def lines(self) -> SegmentLines | None:
         """What serves from the next window on; None if every segment has expired."""
         names, sums = self._table.names, self._table.sums
         if not names:
             return None
         effects = self._weights.regression.weights @ self._layers(sums)
         offsets, changes = shrinkage.floor_slopes(effects, sums[:, 0], self._centre)
-        return Lines(list(names), offsets, 1 + changes)
+        return SegmentLines(list(names), offsets, 1 + changes)
 
     def to_bytes(self) -> bytes:
         return _FORMAT.pack(
@@ -151,11 +155,11 @@ class SegmentLearner:
         self._mixture = shrinkage.fit_mixture(shrinkage.centred(sums, self._centre), self._mixture)
 
 
-def _named_groups(cohorts: Sequence[tuple[int, Cells]]) -> tuple[Cells, Ints]:
+def _named_groups(cohorts: Sequence[tuple[int, GroupedRows]]) -> tuple[GroupedRows, Ints]:
     """The cohorts' groups but for the blank segment's, and the score window of each."""
     windows, tables = zip(*cohorts, strict=True)
     scored = np.repeat(windows, [len(table.scores) for table in tables])
-    groups = Cells.concatenated(tables)
+    groups = GroupedRows.concatenated(tables)
     if groups.segments.names[0]:  # they are sorted, so a blank would be first
         return groups, scored
     named = groups.segments.codes > 0

@@ -22,7 +22,7 @@ _ARRAYS = codec.Record("scores", "sums")
 
 
 @dataclass(frozen=True)
-class Cells:
+class GroupedRows:
     """One group of rows for each segment and score, sorted by both. Never changed in place.
 
     A table that outgrows its limit joins the neighbouring scores of a segment. Each segment's
@@ -36,14 +36,16 @@ class Cells:
     """Shape (3, groups): weight, positive weight, and rows."""
 
     @classmethod
-    def of(cls, scores: Floats, labels: Floats, weights: Floats | None, segments: Names) -> "Cells":
+    def of(
+        cls, scores: Floats, labels: Floats, weights: Floats | None, segments: Names
+    ) -> "GroupedRows":
         rows = np.ones(len(scores))
         weights = rows if weights is None else weights
         sums = np.array([weights, weights * labels, rows])
         return cls.merged([cls(segments.trimmed(), scores, sums)])
 
     @classmethod
-    def concatenated(cls, tables: Sequence["Cells"]) -> "Cells":
+    def concatenated(cls, tables: Sequence["GroupedRows"]) -> "GroupedRows":
         """The tables end to end over sorted names, with no groups joined."""
         return cls(
             Names.joined([table.segments for table in tables]),
@@ -52,7 +54,7 @@ class Cells:
         )
 
     @classmethod
-    def merged(cls, tables: Sequence["Cells"]) -> "Cells":
+    def merged(cls, tables: Sequence["GroupedRows"]) -> "GroupedRows":
         table = cls.concatenated(tables)
         if len(table.segments.names) > MAX_NAMES:
             table = table[_lowest_hashes(table.segments.names)[table.segments.codes]]
@@ -66,14 +68,14 @@ class Cells:
             codes, level, sums = _coarsened(codes, level, sums)
         return cls(Names(codes, segments.names), distinct[level], sums)
 
-    def __getitem__(self, kept: Flags) -> "Cells":
-        return Cells(self.segments[kept].trimmed(), self.scores[kept], self.sums[:, kept])
+    def __getitem__(self, kept: Flags) -> "GroupedRows":
+        return GroupedRows(self.segments[kept].trimmed(), self.scores[kept], self.sums[:, kept])
 
     def totals(self) -> Floats:
         """The sums of each segment."""
         return _totals(self.segments.codes, self.sums)
 
-    def relabel(self, confirmed: "Cells") -> "Cells":
+    def relabel(self, confirmed: "GroupedRows") -> "GroupedRows":
         """Give each confirmed positive to its own group, or else the nearest of its segment."""
         both = Names.joined([self.segments, confirmed.segments]).codes
         _, level = np.unique(np.concatenate([self.scores, confirmed.scores]), return_inverse=True)
@@ -87,12 +89,12 @@ class Cells:
         # One group may hold more positives than weight, but a segment may not.
         weight, positive, _ = _totals(self.segments.codes, sums)
         sums[1] *= (weight / np.maximum(weight, positive))[self.segments.codes]
-        return Cells(self.segments, self.scores, sums)
+        return GroupedRows(self.segments, self.scores, sums)
 
-    def with_negatives_times(self, factor: float) -> "Cells":
+    def with_negatives_times(self, factor: float) -> "GroupedRows":
         weight, positive, rows = self.sums
         weight = positive + factor * np.maximum(weight - positive, 0)
-        return Cells(self.segments, self.scores, np.stack([weight, positive, rows]))
+        return GroupedRows(self.segments, self.scores, np.stack([weight, positive, rows]))
 
     def to_fields(self) -> codec.Fields:
         codes = self.segments.codes.astype("<u2")
