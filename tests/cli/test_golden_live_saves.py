@@ -1,4 +1,7 @@
-"""Live jobs of format 1, stopped by SIGTERM with rows held, continue as if never stopped."""
+"""The stored saves of live jobs continue as if never stopped.
+
+Those of format 1 were stopped by SIGTERM, with rows held.
+"""
 
 import json
 import signal
@@ -60,23 +63,40 @@ def write_watched(folder, scores, labels):
             write_rows(folder / name / "3.jsonl", rows[grown:])
 
 
-def test_watched_scores_and_labels_continue(tmp_path):
-    golden_state("save-1-watch", tmp_path)
-    write_watched(tmp_path, SCORES, LABELS)
-    # The save names its sources as they were given, relative to the working directory.
-    command = [*COMMAND, "calibrate", *WATCH, "-o", "-", "--state=state", "--metrics=m.jsonl"]
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as job:
+def watched_until(last, folder, *flags):
+    """The rows that a job writes if it is stopped once it has written this one."""
+    command = [*COMMAND, "calibrate", *flags, "-o", "-", "--state=state"]
+    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as job:
         try:
             found = [json.loads(job.stdout.readline())]
-            while found[-1]["id"] != SCORES[-1]["id"]:
+            while found[-1]["id"] != last["id"]:
                 found.append(json.loads(job.stdout.readline()))
         finally:
             job.send_signal(signal.SIGTERM)
         found += map(json.loads, job.stdout)
     assert job.returncode == 0
+    return found
+
+
+def test_watched_scores_and_labels_continue(tmp_path):
+    golden_state("save-1-watch", tmp_path)
+    write_watched(tmp_path, SCORES, LABELS)
+    # The save names its sources as they were given, relative to the working directory.
+    found = watched_until(SCORES[-1], tmp_path, *WATCH, "--metrics=m.jsonl")
 
     labels = write_rows(tmp_path / "all-labels.jsonl", LABELS)
     rows, windows = unbroken(tmp_path, SCORES, "--labels", labels, *JOIN)
     assert {row["calibration_status"] for row in found} == {"ok"}
     assert_same(found, rows[WATCH_SERVED:])
     assert_same(read_rows(tmp_path / "m.jsonl"), windows[7:-1])  # the last is still open
+
+
+def test_a_directory_continues_from_a_killed_prism_job(tmp_path):
+    """It had read 85 seconds of rows, and the save is as of 80, so it holds the rest as text."""
+    golden_state("save-2-prism", tmp_path)
+    (folder := tmp_path / "scores").mkdir()
+    rows = golden_rows(3000, 300)[:1200]
+    write_rows(folder / "85.jsonl", rows[:850])
+    write_rows(folder / "120.jsonl", rows[850:])
+    found = watched_until(rows[-1], tmp_path, "watch://scores", f"--window={WINDOW}s", *PIPE)
+    assert_same(found, unbroken(tmp_path, rows, *PIPE)[0][800:])
