@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import apache_beam as beam
 import grpc  # type: ignore[import-untyped]
+from apache_beam.options.pipeline_options import DebugOptions
 from apache_beam.pipeline import AppliedPTransform, PipelineVisitor
 from apache_beam.pvalue import AsIter, PCollection, TaggedOutput
 from apache_beam.runners.runner import PipelineResult, PipelineState
@@ -38,7 +39,7 @@ Outputs = Iterable[Output]
 
 DATAFLOW, FLINK, PRISM = "DataflowRunner", "FlinkRunner", "PrismRunner"
 FN_API, BUNDLE_BASED = "FnApiRunner", "BundleBasedDirectRunner"
-_DIRECT = "SwitchingDirectRunner"
+PORTABLE, _DIRECT = "PortableRunner", "SwitchingDirectRunner"
 
 GLOBAL: Windows = (GlobalWindow(),)
 MILLISECOND = 1000
@@ -99,6 +100,12 @@ def resumes(pipeline: beam.Pipeline) -> bool:
     """Whether the job takes over the runner's own state from an earlier job."""
     options = pipeline.options.get_all_options(retain_unknown_options=True)
     return bool(options.get("savepoint_path") or options["update"])
+
+
+def keep_bundles_whole(pipeline: beam.Pipeline) -> None:
+    """Prism would split a slow bundle of timers, and then fire some twice on the same state."""
+    if may_run_on(pipeline, PRISM, PORTABLE):
+        pipeline.options.view_as(DebugOptions).add_experiment("prism_disable_sdf_split")
 
 
 def current_label(pipeline: beam.Pipeline) -> str:
@@ -192,6 +199,7 @@ HOLDS, HOLD_TYPE = "holds", tuple[bytes, int]
 
 def hold(key: bytes, since: int, until: int) -> Output:
     """An output that keeps the watermark downstream at `since`, until a timer at `until`."""
+    since = min(since, until)  # Prism panics on an element that is later than its window
     return TaggedOutput(HOLDS, stamped((key, since), until + MILLISECOND))
 
 

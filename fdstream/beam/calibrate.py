@@ -141,6 +141,7 @@ class Calibrate(_runners.TransformWithLabels):
             self._settings = replace(self._settings, timestamp=self._given.get("timestamp"))
         if live:
             rules.check_live(self._settings)
+            _runners.keep_bundles_whole(rows.pipeline)
         settings, saves = replace(self._settings, late_files=not live), None
         path = self._warm_start and (latest_save(self._warm_start) or self._warm_start)
         if self._state is not None:

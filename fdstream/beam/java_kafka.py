@@ -5,12 +5,10 @@ job, and a cluster restarts that for ever. Where it cannot ask, the job is launc
 """
 
 import logging
-import re
 import threading
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import apache_beam as beam
@@ -20,10 +18,10 @@ from apache_beam.pvalue import PBegin, PCollection
 from fdstream._base.errors import InputError
 from fdstream.beam import _runners
 from fdstream.beam._runners import UserRows
-from fdstream.io.addresses import KAFKA, KafkaAddress, RefusedError
+from fdstream.io.addresses import KafkaAddress, RefusedError
 from fdstream.io.jsonl import encode
 from fdstream.io.kafka_options import DISCOVERY, READER_ID, RESET, TIME_TYPE, for_java, reset_policy
-from fdstream.io.live import require_client
+from fdstream.io.live import topic_admin
 from fdstream.io.message_keys import is_compacted, keys_needed, split_key
 
 if TYPE_CHECKING:
@@ -32,8 +30,6 @@ if TYPE_CHECKING:
 _GROUP = "group.id"
 # As the Python client does: nothing from aborted transactions, and no commit ahead of the state.
 _CONSUMER = {RESET: "earliest", "isolation.level": "read_committed", "enable.auto.commit": "false"}
-# The other options may be ones that only Java's client knows.
-_TO_CONNECT = re.compile(r"bootstrap\.|client\.id|config\.providers|security\.|.*(sasl|ssl)\.")
 _WATCH_SECONDS = 60.0
 
 _LOG = logging.getLogger(__name__)
@@ -48,7 +44,7 @@ def read(
         raise InputError(f"{address}: {READER_ID} needs the {_GROUP} whose offsets it starts from")
     discovery_seconds = _discovery_seconds(address, _runners.runner_of(begin.pipeline))
     try:
-        admin = _admin(address)
+        admin = topic_admin(address)
         time_type = time_type or _time_type(admin, address)
         options |= _start_group(admin, address, begin.pipeline, position)
     except RefusedError:
@@ -84,7 +80,7 @@ def write(
 ) -> None:
     options = for_java(address)
     try:
-        needs_keys = is_compacted(_admin(address).settings())
+        needs_keys = is_compacted(topic_admin(address).settings())
     except RefusedError:
         raise
     except InputError:
@@ -105,7 +101,7 @@ def watching_partitions(address: KafkaAddress) -> Iterator[None]:
         first = None
         while DISCOVERY not in address.options and not done.is_set():
             with suppress(InputError):
-                partitions = set(_admin(address).partitions)
+                partitions = set(topic_admin(address).partitions)
                 first = first or partitions
                 if added := sorted(partitions - first):
                     _LOG.error(
@@ -120,14 +116,6 @@ def watching_partitions(address: KafkaAddress) -> Iterator[None]:
     finally:
         done.set()
         thread.join()
-
-
-def _admin(address: KafkaAddress) -> "TopicAdmin":
-    require_client(KAFKA)
-    from fdstream.io.kafka_admin import TopicAdmin
-
-    options = {name: value for name, value in address.options.items() if _TO_CONNECT.match(name)}
-    return TopicAdmin(replace(address, options=options))
 
 
 def _discovery_seconds(address: KafkaAddress, runner: str) -> int | None:

@@ -41,7 +41,7 @@ BATCHES = "batches"
 _CONFIRM = 3 * SECOND
 _END_OF_TIME = from_datetime(datetime(9999, 12, 31))
 
-_HEADER = Format("saving", "unread", "passed", "confirming", "saved_at")
+_HEADER = Format("saving", "unread", "passed", "confirming", "waiting_since", "saved_at")
 
 
 class BoundedRecordFn(beam.DoFn):
@@ -117,6 +117,8 @@ class _Header:
     """The last boundary that the watermark has passed."""
     confirming: int | None = None
     """The boundary that will be saved when the real-time timer fires."""
+    waiting_since: int = rules.FOREVER
+    """The wall clock when the first boundary since the last save passed."""
     saved_at: int = 0
     """The wall clock at the last save."""
 
@@ -176,8 +178,10 @@ class LiveSaveStep(StatefulStep):
         if not context.header.read():  # the final watermark has cleared the state
             return ()
         header = context.read_header(_HEADER, _Header())
-        if (boundary := header.confirming) is not None:
-            header.confirming = None
+        # While a backlog goes by, the save waits for a later boundary, but not for ever.
+        is_overdue = wall_clock() >= header.waiting_since + self._saves.every
+        boundary, header.confirming = header.confirming, None
+        if boundary is not None and (boundary == header.passed or is_overdue):
             self._save(context, header, boundary)
         if boundary != header.passed:
             self._confirm(context, header)
@@ -191,13 +195,15 @@ class LiveSaveStep(StatefulStep):
         if context.real_timer is None:
             self._save(context, header, header.passed)
             return
-        start = header.saved_at + self._saves.every - _CONFIRM
-        if (now := wall_clock()) >= start - _CONFIRM:
+        now, start = wall_clock(), header.saved_at + self._saves.every - _CONFIRM
+        header.waiting_since = min(header.waiting_since, now)
+        if now >= start - _CONFIRM:
             header.confirming, start = header.passed, max(now, start) + _CONFIRM
         context.real_timer.set(Timestamp(micros=start))
 
     def _save(self, context: KeyContext, header: _Header, boundary: int) -> None:
         if rules.start(self.settings, boundary) <= self.plan.builder.clock:
+            header.waiting_since = rules.FOREVER
             return  # the job is reading again what its first save has
         stored = take_all(context.history) + take_all(context.inbox)
         parts = self._saves.sift(map(SavePart.from_bytes, stored), boundary)
@@ -212,7 +218,7 @@ class LiveSaveStep(StatefulStep):
             )
         for data in kept:
             context.history.add(data)
-        header.unread, header.saved_at = 0, wall_clock()
+        header.unread, header.waiting_since, header.saved_at = 0, rules.FOREVER, wall_clock()
 
     def _merge_inbox(self, context: KeyContext) -> None:
         by_window: dict[int, list[Snapshot]] = defaultdict(list)

@@ -2,7 +2,7 @@
 
 import argparse
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,24 +20,26 @@ from fdstream.cli import on_beam
 from fdstream.cli.job import Job
 from fdstream.io.addresses import KafkaAddress, is_broker
 from fdstream.io.jsonl import encode
-from fdstream.io.live import is_live, saved_source
+from fdstream.io.live import first_position, is_live, saved_source
 from fdstream.io.message_keys import split_key, with_key
 from fdstream.io.options import FileOptions
-from fdstream.io.saves import pin_first_save, read_save
+from fdstream.io.saves import pin_first_save, read_save, write_save
 from fdstream.local.live_outputs import have_keys
 from fdstream.local.state import RunState
 from fdstream.local.summary import RunStats
 from fdstream.settings import Settings
+from fdstream.streaming import rules
 from fdstream.streaming.live_saves import LiveSaves
 from fdstream.streaming.migration import opened
 from fdstream.streaming.reader import Reader
+from fdstream.streaming.save_builder import SaveBuilder
 
 
 def run_live(
     job: Job, settings: Settings, options: FileOptions, args: argparse.Namespace
 ) -> RunStats | None:
     flags, service, runner = ["--streaming"], args.expansion_service, args.runner
-    if runner == _runners.FLINK or (runner == "PortableRunner" and service):
+    if runner == _runners.FLINK or (runner == _runners.PORTABLE and service):
         flags += _runners.FLINK_LIVE_FLAGS
         if settings.timestamp is None and settings.max_lag is None:
             settings = replace(settings, max_lag=_runners.FLINK_LAG)
@@ -96,7 +98,9 @@ def _build(
     if job.labels:
         inputs[Reader.of_labels(settings)] = job.labels[0]
     if job.state:
-        state.path = pin_first_save(job.state, state.path, _runners.resumes(pipeline))
+        if not (resumes := _runners.resumes(pipeline)):
+            _save_first_offsets(state, settings, inputs)
+        state.path = pin_first_save(job.state, state.path, resumes)
         first = opened(read_save(state.path), settings) if state.path else None
         sources = {each.input: saved_source(first, each.input, uri) for each, uri in inputs.items()}
         saves = LiveSaves(settings, round(job.save_seconds * SECOND), sources)
@@ -125,6 +129,19 @@ def _build(
         _ = dead | "LogRejected" >> beam.Map(_log)
     if job.state:
         out.topology.write_live_saves(job.state, positions, after=filter(None, sinks))
+
+
+def _save_first_offsets(state: RunState, settings: Settings, inputs: dict[Reader, str]) -> None:
+    """The group's offsets run ahead of the saves, so a job that died early would skip messages."""
+    live = {}
+    for reader, uri in inputs.items():
+        source = saved_source(state.save, reader.input, uri)
+        if source.can_seek and not source.is_saved:
+            with suppress(InputError):  # only the cluster may be able to connect
+                live[reader.input] = replace(source, position=first_position(uri)).to_fields()
+    if live and state.folder:
+        save = state.save or SaveBuilder(None, settings).build(rules.NEVER, (), has_metrics=False)
+        state.path = write_save(state.folder.path, replace(save, live=save.live | live))
 
 
 class _CalibrateSources(Calibrate):

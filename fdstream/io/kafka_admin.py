@@ -52,8 +52,12 @@ class TopicAdmin:
                 "%s: retention may have deleted messages of partitions %s since the save",
                 *(self._address, cut),
             )
-        places = [[number, offset, None, None] for number, offset in offsets.items()]
-        return {position_name(self._address): places}
+        return self._position(offsets)
+
+    def first_position(self, group: str | None, at_end: bool) -> Any:
+        with reported(self._address):
+            committed = {} if group is None else self._committed(group)
+        return self._position(_completed(committed, self.offsets(), at_end))
 
     def start_group(self, group: str, at_end: bool, check: bool, position: Any = None) -> None:
         """Commit an offset for each partition that has none. `check` that no other is lost.
@@ -68,8 +72,7 @@ class TopicAdmin:
             for number, offset in known.items():
                 if check and offset < kept[number].start:
                     raise RefusedError(lost_offset(self._address, number))
-            starts = {n: of.stop if at_end and not known else of.start for n, of in kept.items()}
-            if changed := (starts | known).items() - committed.items():
+            if changed := _completed(known, kept, at_end).items() - committed.items():
                 places = [TopicPartition(topic, *at) for at in changed]
                 answer = self._client.alter_consumer_group_offsets(
                     [ConsumerGroupTopicPartitions(group, places)], request_timeout=CONNECT_SECONDS
@@ -77,6 +80,10 @@ class TopicAdmin:
                 for at in answer[group].result().topic_partitions:
                     if at.error:
                         raise KafkaException(at.error)
+
+    def _position(self, offsets: dict[int, int]) -> Any:
+        places = [[number, offset, None, None] for number, offset in offsets.items()]
+        return {position_name(self._address): places}
 
     def _committed(self, group: str) -> dict[int, int]:
         request = [ConsumerGroupTopicPartitions(group, self._places())]
@@ -86,6 +93,11 @@ class TopicAdmin:
 
     def _places(self) -> list[TopicPartition]:
         return [TopicPartition(self._address.topic, number) for number in self.partitions]
+
+
+def _completed(known: dict[int, int], kept: dict[int, range], at_end: bool) -> dict[int, int]:
+    """An offset for every partition. One that is newer than the known ones is read whole."""
+    return {n: of.stop if at_end and not known else of.start for n, of in kept.items()} | known
 
 
 def position_name(address: KafkaAddress) -> str:

@@ -2,21 +2,28 @@
 
 import json
 import os
+import re
 import sys
 from dataclasses import replace
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fdstream._base.errors import InputError
 from fdstream.io.addresses import KAFKA, PUBSUB, WATCH, KafkaAddress
+from fdstream.io.kafka_options import reset_policy
 from fdstream.io.messages import Polled, Row, RowTimes, Sink, Source
 from fdstream.io.options import FileOptions, format_of, is_gzip
 from fdstream.io.pipe import LineSink, PipeSource
 from fdstream.streaming.save import Save
 from fdstream.streaming.source_state import SourceState
 
+if TYPE_CHECKING:
+    from fdstream.io.kafka_admin import TopicAdmin
+
 __all__ = ["Polled", "Sink", "Source", "is_live", "open_sink", "open_source"]
 
+# The other options may be ones that only Java's client knows.
+_TO_CONNECT = re.compile(r"bootstrap\.|client\.id|config\.providers|security\.|.*(sasl|ssl)\.")
 _CLIENTS = {KAFKA: ("confluent_kafka", "kafka"), PUBSUB: ("google.cloud.pubsub_v1", "gcp")}
 
 
@@ -77,10 +84,22 @@ def position_of(uri: str, saved: SourceState | None) -> Any:
     """For `open_source`. The brokers are asked for the offsets if the save has only a time."""
     if saved is None or saved.rereading is None or saved.rereading.start is None:
         return saved and saved.position
-    require_client(uri)
+    return topic_admin(KafkaAddress.parse(uri)).position_at(saved.rereading.start)
+
+
+def first_position(uri: str) -> Any:
+    """Where a job that has no save would begin to read a Kafka topic."""
+    address = KafkaAddress.parse(uri)
+    at_end = reset_policy(address) == "latest"
+    return topic_admin(address).first_position(address.options.get("group.id"), at_end)
+
+
+def topic_admin(address: KafkaAddress) -> "TopicAdmin":
+    require_client(KAFKA)
     from fdstream.io.kafka_admin import TopicAdmin
 
-    return TopicAdmin(KafkaAddress.parse(uri)).position_at(saved.rereading.start)
+    options = {name: value for name, value in address.options.items() if _TO_CONNECT.match(name)}
+    return TopicAdmin(replace(address, options=options))
 
 
 def unread_rows(saved: SourceState | None) -> list[Row]:

@@ -41,8 +41,7 @@ class Repeats:
     def __init__(
         self, save: Save | None, reader: Reader, position: SourceState | None = None
     ) -> None:
-        # After a saved position repeats are the exception, but a pipe can be sent anything.
-        resumed = position is not None and position.source != "-"
+        resumed = position is not None and position.follows_rows_read
         self._rereading = position.rereading if position and not reader.settings.id else None
         self._reader, source = reader, reader.input
         self._saved = read = fingerprints_of(save, reader.settings)

@@ -47,6 +47,12 @@ class SourceState:
     def is_saved(self) -> bool:
         return self != SourceState(source=self.source)
 
+    @property
+    def follows_rows_read(self) -> bool:
+        """Whether repeats are the exception from here. A pipe can be sent anything."""
+        is_at_start = self.can_seek and self.watermark == rules.NEVER
+        return self.source != "-" and not is_at_start
+
     def to_fields(self) -> Fields:
         return _RECORD.of(self)
 

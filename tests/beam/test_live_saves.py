@@ -195,6 +195,14 @@ def test_a_backlog_is_saved_no_more_often_than_asked(monkeypatch, tmp_path):
     assert (len(list(tmp_path.iterdir())), as_of(tmp_path)) == (2, 60)
 
 
+def test_a_burst_is_saved_as_of_its_end(monkeypatch, tmp_path):
+    monkeypatch.setattr(saving, "wall_clock", lambda: 10**15)
+    job = Job("inline", tmp_path, save_every="10s")
+    job.send(0, 135)
+    job.run(135, 136)
+    assert (len(list(tmp_path.iterdir())), as_of(tmp_path)) == (1, 130)
+
+
 def test_a_late_row_is_learned_once_whichever_side_of_the_save_it_came(tmp_path):
     job = Job("delayed", tmp_path).run(-10, 126)
     before, after = ({**ROWS[500], "score": score} for score in (7.5, 8.5))

@@ -1,6 +1,7 @@
 """Live jobs with `--state` on real Prism and Flink, ended badly and continued by other jobs."""
 
 import subprocess
+import time
 from contextlib import ExitStack, contextmanager
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ from topics import BROKER_TIME
 
 import fdstream
 from fdstream.io.saves import latest_save, read_save
+from fdstream.report.saves import facts_of
 
 INPUTS = ("scores", "labels")
 ROWS = golden_rows(3000, 300)
@@ -22,7 +24,7 @@ JOIN = {"id": "id", "horizon": "30s", "silence": "negative"}
 
 def as_of(state):
     """In seconds."""
-    return read_save(str(state)).as_of / 1e6 if latest_save(str(state)) else 0
+    return max(read_save(str(state)).as_of / 1e6, 0) if latest_save(str(state)) else 0
 
 
 def flags_of(settings):
@@ -111,6 +113,43 @@ def test_a_killed_prism_job_on_kafka_continues(job, new_topic, tmp_path):
     with job(*flags, on_prism=False) as wait:
         wait(lambda: len({row["id"] for row in output.rows()}) == traffic.sent, "the last rows")
     assert_as_unbroken(output.rows(), traffic.expected().values())
+
+
+def test_a_job_that_dies_before_its_first_window_closes_loses_nothing(job, new_topic, tmp_path):
+    source, output = new_topic(2, BROKER_TIME), tmp_path / "out.jsonl"
+    flags = [f"{source.uri}?group.id=g", "-o", output, "--timestamp=none", "--window=36500d"]
+    source.send(ROWS[:500])
+    with job(*flags) as wait:
+        wait(lambda: source.committed("g") == 500, "the group's offsets")
+
+    def pending():
+        return facts_of(read_save(str(tmp_path / "state")), "")["keys"]
+
+    with job(*flags, on_prism=False) as wait:
+        assert wait(pending, "a save")[0]["pending"] == 500
+
+
+def test_prism_joins_rows_that_come_in_real_time(job, tmp_path):
+    """Their times are often past those of the timers that they wait for."""
+    output, sent = tmp_path / "out.jsonl", 0
+    flags = [f"watch://{tmp_path}/scores", f"--labels=watch://{tmp_path}/labels", "-o", output]
+    flags += ["--window=2s", "--max-lag=1s", "--id=id", "--horizon=8s", "--silence=unknown"]
+    for name in INPUTS:
+        (tmp_path / name).mkdir()
+    with job(*flags) as wait:
+        wait(output.exists, "the job to start")
+
+        def has_served_warm_rows():
+            nonlocal sent
+            time.sleep(0.4)
+            for name, first in (("scores", sent), ("labels", max(sent - 40, 0))):
+                rows = [row | {"timestamp": time.time()} for row in ROWS[first : first + 20]]
+                write_rows(tmp_path / name / f"{sent}.jsonl", rows)
+            sent += 20
+            return sum(row["calibration_status"] == "ok" for row in read_rows(output)) > 200
+
+        wait(has_served_warm_rows, "probabilities")
+    assert as_of(tmp_path / "state") > time.time() - 30
 
 
 def test_flink_stop_costs_no_label(flink, expansion_service, new_topic, tmp_path):
