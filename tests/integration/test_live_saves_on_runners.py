@@ -130,7 +130,7 @@ def test_a_job_that_dies_before_its_first_window_closes_loses_nothing(job, new_t
 
 
 def test_prism_joins_rows_that_come_in_real_time(job, tmp_path):
-    """Their times are often past those of the timers that they wait for."""
+    """Until labels come, the watermark is far behind the scores and the timers that they set."""
     output, sent = tmp_path / "out.jsonl", 0
     flags = [f"watch://{tmp_path}/scores", f"--labels=watch://{tmp_path}/labels", "-o", output]
     flags += ["--window=2s", "--max-lag=1s", "--id=id", "--horizon=8s", "--silence=unknown"]
@@ -142,8 +142,8 @@ def test_prism_joins_rows_that_come_in_real_time(job, tmp_path):
         def has_served_warm_rows():
             nonlocal sent
             time.sleep(0.4)
-            for name, first in (("scores", sent), ("labels", max(sent - 40, 0))):
-                rows = [row | {"timestamp": time.time()} for row in ROWS[first : first + 20]]
+            for name, end in (("scores", sent + 20), ("labels", max(sent - 140, 0))):
+                rows = [row | {"timestamp": time.time()} for row in ROWS[:end][-20:]]
                 write_rows(tmp_path / name / f"{sent}.jsonl", rows)
             sent += 20
             return sum(row["calibration_status"] == "ok" for row in read_rows(output)) > 200
