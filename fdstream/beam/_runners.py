@@ -102,6 +102,15 @@ def resumes(pipeline: beam.Pipeline) -> bool:
     return bool(options.get("savepoint_path") or options["update"])
 
 
+def is_dry_run(pipeline: beam.Pipeline) -> bool:
+    return bool(pipeline.options.get_all_options()["dry_run"])
+
+
+def starts_anew(pipeline: beam.Pipeline) -> bool:
+    """Whether a job will really start, and with no state of the runner's."""
+    return not (resumes(pipeline) or is_dry_run(pipeline))
+
+
 def keep_bundles_whole(pipeline: beam.Pipeline) -> None:
     """Prism would split a slow bundle of timers, and then fire some twice on the same state."""
     if may_run_on(pipeline, PRISM, PORTABLE):

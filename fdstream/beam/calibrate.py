@@ -149,7 +149,7 @@ class Calibrate(_runners.TransformWithLabels):
                 raise InputError(
                     "state is for live input; on bounded input give warm_start, and write out.save"
                 )
-            path = pin_first_save(self._state, path, _runners.resumes(rows.pipeline))
+            path = pin_first_save(self._state, path, _runners.starts_anew(rows.pipeline))
             saves = LiveSaves(settings, self._save_every)
         name = _runners.current_label(rows.pipeline).replace("/", ".")
         plan = Plan(settings, self._layout, live, name, path, saves=bool(path), live_saves=saves)

@@ -72,6 +72,7 @@ class InboxStep(StatefulStep, Generic[E]):
         header.unread += 1
         if header.unread >= MOST_UNREAD:
             list(self.take(context, header, before=rules.NEVER))
+            header.unread = 1
 
     def take(self, context: KeyContext, header: Header, before: int) -> Iterator[Arrived]:
         """What arrived before this window, in order. The rest is merged, and stays."""

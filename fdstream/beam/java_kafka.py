@@ -155,7 +155,7 @@ def _start_group(
     stops_at_loss = policy in ("none", "latest")
     if not stops_at_loss and position is None:
         return {}
-    if not job.options.get_all_options()["dry_run"]:
+    if not _runners.is_dry_run(job):
         check = stops_at_loss and not _runners.resumes(job)
         admin.start_group(group, policy == "latest", check, position)
     # A partition that is discovered later has no offset in the group.

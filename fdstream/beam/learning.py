@@ -157,10 +157,17 @@ class LiveLearnStep(InboxStep[Summary]):
             if self._is_ready(int(window), now)
             for shard in header.asked[window]
         ]
+        if header.unread and self._target(header) < now:  # late rows alone must not fill the inbox
+            yield from self._learn(context, header)
         yield from self._learn_and_reply(context, header, ready, rules.NEVER)  # they came on time
         header.waiting = {at: time for at, time in header.waiting.items() if int(at) > now}
         header.asked = {at: who for at, who in header.asked.items() if int(at) > now - _REMEMBERED}
         context.write_header(_HEADER, header)
+
+    def _target(self, header: _Header) -> int:
+        """The last window whose model can be fitted now."""
+        now = header.clock // self.settings.window_us
+        return min(now, rules.last_model_window(self.settings, header.latest))
 
     def _is_ready(self, window: int, now: int) -> bool:
         return window <= now or not self.settings.wait
@@ -179,13 +186,13 @@ class LiveLearnStep(InboxStep[Summary]):
         self, context: KeyContext, header: _Header, requests: list[_Request], oldest: int
     ) -> Outputs:
         (key,), now = parts_of(context.key), header.clock // self.settings.window_us
-        target = min(now, rules.last_model_window(self.settings, header.latest))
+        target = self._target(header)
         if (
             header.learned_to is None
             or target > header.learned_to
             or min([now, *header.arrivals]) < now
         ):
-            yield from self._learn(context, header, key, target)
+            yield from self._learn(context, header)
         models = _history(filter(None, [context.latest.read()]))
         needed = [window for window, _, _ in requests if window >= oldest]
         if needed and len(models) and models.at(min(needed)) is None:
@@ -199,7 +206,8 @@ class LiveLearnStep(InboxStep[Summary]):
             header.models, header.most_models = 0, len(models) * 3 // 2 + 8
             _keep(context, header, (model for _, model in models))
 
-    def _learn(self, context: KeyContext, header: _Header, key: str, target: int) -> Outputs:
+    def _learn(self, context: KeyContext, header: _Header) -> Outputs:
+        (key,), target = parts_of(context.key), self._target(header)
         if header.learned_to is None:
             state = self.plan.builder.earlier_state(KeyState, key)
             _keep(context, header, (model for _, model in state.models))

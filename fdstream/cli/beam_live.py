@@ -74,11 +74,7 @@ def _check(job: Job, pipeline: beam.Pipeline) -> None:
         raise InputError("on a runner, a live job has no last model for --save-model; use --models")
     if on_beam.is_dataflow(pipeline):
         on_beam.refuse_worker_disks(job, "state")
-    if (
-        job.state
-        and on_beam.is_stored(pipeline)
-        and not pipeline.options.get_all_options()["dry_run"]
-    ):
+    if job.state and on_beam.is_stored(pipeline) and not _runners.is_dry_run(pipeline):
         raise InputError(
             "a stored job would always begin from today's save, so it cannot have --state; launch "
             "the job itself, or a Flex Template"
@@ -98,9 +94,9 @@ def _build(
     if job.labels:
         inputs[Reader.of_labels(settings)] = job.labels[0]
     if job.state:
-        if not (resumes := _runners.resumes(pipeline)):
+        if is_new := _runners.starts_anew(pipeline):
             _save_first_offsets(state, settings, inputs)
-        state.path = pin_first_save(job.state, state.path, resumes)
+        state.path = pin_first_save(job.state, state.path, is_new)
         first = opened(read_save(state.path), settings) if state.path else None
         sources = {each.input: saved_source(first, each.input, uri) for each, uri in inputs.items()}
         saves = LiveSaves(settings, round(job.save_seconds * SECOND), sources)

@@ -134,7 +134,7 @@ def run(pipeline: beam.Pipeline, cancel_on_interrupt: bool = False) -> Counter[s
 
     Gives None if the job was only built, or was updated or drained.
     """
-    if pipeline.options.get_all_options()["dry_run"] and not is_dataflow(pipeline):
+    if _runners.is_dry_run(pipeline) and not is_dataflow(pipeline):
         return None  # other runners ignore that option
     result, runner = None, _runners.runner_of(pipeline)
     try:

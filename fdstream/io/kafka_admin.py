@@ -68,7 +68,7 @@ class TopicAdmin:
         with reported(self._address):
             committed = self._committed(group)
             known = {at[0]: at[1] for at in saved(position, position_name(self._address), [])}
-            known = known or committed
+            known = {n: offset for n, offset in (known or committed).items() if n in kept}
             for number, offset in known.items():
                 if check and offset < kept[number].start:
                     raise RefusedError(lost_offset(self._address, number))

@@ -37,15 +37,15 @@ def latest_save(folder: str) -> str | None:
     return next((path for path, name in reversed(_saves(folder)) if not name[3]), None)
 
 
-def pin_first_save(folder: str, warm_start: str | None, resumes: bool) -> str | None:
+def pin_first_save(folder: str, warm_start: str | None, is_new: bool) -> str | None:
     """A copy of the save that a job on a runner begins from, which thinning does not remove.
 
-    Workers read it whenever they start. A job that `resumes` the runner's state keeps its copy.
+    Workers read it whenever they start. Unless the job `is_new`, the folder's copy stays.
     """
     if not storage.is_url(folder):
         os.makedirs(folder, exist_ok=True)  # so that a worker can tell if it sees the same disk
     pinned = [path for path in storage.list_files(folder) if path.endswith(_PINNED)]
-    if resumes or warm_start in pinned:
+    if not is_new or warm_start in pinned:
         return warm_start if warm_start in pinned else next(iter(pinned), None)
     copy = None
     if source := warm_start or latest_save(folder):

@@ -230,6 +230,23 @@ def test_the_first_save_outlives_thinning_and_a_savepoint_keeps_to_it(unbroken, 
     assert_goes_on(resumed.run(145, END + 30).scores, unbroken["inline"], 145)
 
 
+def test_a_dry_run_leaves_the_folder_as_it_is(tmp_path):
+    Job("inline", tmp_path).run(-10, 25)
+    Job("inline", tmp_path).run(20, 45)
+    before = sorted(tmp_path.iterdir())
+    Job("inline", tmp_path, "--dry_run=true")
+    assert sorted(tmp_path.iterdir()) == before
+
+
+def test_a_key_whose_rows_are_all_late_keeps_a_short_inbox():
+    job = Job("inline", None, allowed_lateness=0).run(-10, 25)
+    for time in range(30, 300, 5):
+        job.runner.send("Scores", [(ROWS[0], START + time)])
+        job.runner.advance(START + time)
+    state = read_savepoint(job.runner.savepoint())["Calibrate/Learn/ParDo(StatefulFn)"]["state"]
+    assert sum(len(values) for name, _, values in state if name == "inbox") < 4
+
+
 def test_a_stored_savepoint_of_a_job_that_saves_continues(unbroken, tmp_path):
     """The file is the savepoint of `Job("joined", ...).run(-10, 105, lead=20)`."""
     job = Job("joined", tmp_path, "--savepoint_path=given")
