@@ -117,6 +117,18 @@ def coder_urns(job, coder_id):
     return [coder.spec.urn, *(u for c in coder.component_coder_ids for u in coder_urns(job, c))]
 
 
+def test_a_live_job_with_state_builds_and_needs_a_bucket(build, tmp_path, monkeypatch, capsys):
+    parameters = in_image(JOINED | {"state": str(tmp_path), "save_every": "5m"})
+    assert main(command_line(parameters | {"dry_run": "true"})) == 1
+    assert "give a gs:// path" in capsys.readouterr().err
+    monkeypatch.setattr("fdstream.cli.on_beam.refuse_worker_disks", lambda *_: None)
+    job = build(parameters)
+    (saver,) = (step for name, step in stateful(job).items() if "Save" in name)
+    assert len(saver[0].timer_family_specs) == 2
+    assert coder_urns(job, saver[1].coder_id)[1:] == ["beam:coder:bytes:v1"] * 2
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_pubsub_job_uses_only_what_dataflow_supports(build):
     job = build(in_image(JOINED))
     assert job.proto.type_.name == "JOB_TYPE_STREAMING"

@@ -2,7 +2,7 @@
 
 import subprocess
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import pyarrow as pa
 import pytest
@@ -14,6 +14,7 @@ from servers import portable_options, running, while_alive
 from topics import BROKER_TIME
 
 import fdstream
+from fdstream.io.live import open_sink
 from fdstream.io.saves import latest_save, read_save
 from fdstream.report.saves import facts_of
 
@@ -150,6 +151,23 @@ def test_prism_joins_rows_that_come_in_real_time(job, tmp_path):
 
         wait(has_served_warm_rows, "probabilities")
     assert as_of(tmp_path / "state") > time.time() - 30
+
+
+def test_a_killed_prism_job_on_pubsub_keeps_its_model(job, new_subscription, tmp_path):
+    source, output, state = new_subscription(), tmp_path / "out.jsonl", tmp_path / "state"
+    flags = [source, "-o", output, "--timestamp=none", "--window=1s", "--max-lag=1s"]
+
+    def learned():
+        return as_of(state) and facts_of(read_save(str(state)), "")["keys"][0]
+
+    with closing(open_sink(source)) as sink:
+        sink.write(ROWS[:300])
+        with job(*flags) as wait:
+            wait(lambda: (key := learned()) and key["learned"] + key["pending"] == 300, "a save")
+        sink.write(ROWS[300:310])
+        with job(*flags) as wait:
+            wait(lambda: len(read_rows(output)) >= 310, "the last rows")
+    assert {row["calibration_status"] for row in read_rows(output)[300:]} == {"ok"}
 
 
 def test_flink_stop_costs_no_label(flink, expansion_service, new_topic, tmp_path):
