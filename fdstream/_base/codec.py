@@ -5,8 +5,8 @@
 The header is `[kind, fields]`. An array or byte string in it is replaced by
 `{"$blob": [offset, length, dtype, shape]}`, so user text belongs in values, never in dict keys.
 
-Each kind declares its fields in a `Format`, and each dict nested in one in a `Record`. A change to
-either needs a new migration, and golden files for the new version.
+Each kind declares its fields in a `Format`, and each dict nested in one in a `Record`. A new field
+can have a default; any other change needs a migration, and golden files for the new version.
 """
 
 import json
