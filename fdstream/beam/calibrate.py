@@ -152,8 +152,17 @@ class Calibrate(_runners.TransformWithLabels):
             path = pin_first_save(self._state, path, _runners.starts_anew(rows.pipeline))
             saves = LiveSaves(settings, self._save_every)
         name = _runners.current_label(rows.pipeline).replace("/", ".")
-        plan = Plan(settings, self._layout, live, name, path, saves=bool(path), live_saves=saves)
-        return replace(plan, runner=_runners.runner_of(rows.pipeline))
+        runner = _runners.runner_of(rows.pipeline)
+        return Plan(
+            settings,
+            self._layout,
+            live,
+            name,
+            path,
+            saves=bool(path),
+            live_saves=saves,
+            runner=runner,
+        )
 
     def _wire(self, plan: Plan, rows: UserRows) -> tuple[Topology, UserRows]:
         topology = Topology(plan, rows, self._labels)

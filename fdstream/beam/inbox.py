@@ -10,6 +10,7 @@ from apache_beam.pvalue import TaggedOutput
 from fdstream._base.codec import Fields, Format
 from fdstream.beam._runners import Output, Outputs
 from fdstream.beam.messages import KeyMessage
+from fdstream.beam.plan import Plan
 from fdstream.beam.stateful import KeyContext, StatefulStep, take_all
 from fdstream.streaming import rules
 from fdstream.streaming.live_saves import SavePart
@@ -42,6 +43,11 @@ class Header:
 def header_format(*fields: str, optional: Fields | None = None, **attributes: str) -> Format:
     shared = {"unread": 0, "arrivals": (), "last_snapshot": (rules.NEVER, 0)}
     return Format("front", *fields, defaults=shared | (optional or {}), attributes=attributes)
+
+
+def save_outputs(plan: Plan) -> dict[str, type]:
+    """A job that does not save has no such output, so that its steps keep their shape."""
+    return {SAVE_PARTS: bytes} if plan.live_saves else {}
 
 
 class Arrived(NamedTuple):

@@ -12,21 +12,22 @@ from fdstream._base.codec import Fields
 from fdstream._base.errors import InputError
 from fdstream.beam._runners import MILLISECOND, MOST_VALUE_BYTES, Outputs
 from fdstream.beam.counters import report
-from fdstream.beam.inbox import SAVE_PARTS, Header, header_format
+from fdstream.beam.inbox import SAVE_PARTS, Header, header_format, save_outputs
 from fdstream.beam.input_stats import InputStats
 from fdstream.beam.messages import IDS, Message, address, encode_events, parts_of
 from fdstream.beam.plan import Plan
 from fdstream.beam.stateful import KeyContext, StatefulStep, take_all
 from fdstream.parse.events import Events
 from fdstream.streaming import rules
+from fdstream.streaming.groups import groups
 from fdstream.streaming.id_buckets import Bucket
 from fdstream.streaming.id_sample import IdSample
-from fdstream.streaming.join import Join
+from fdstream.streaming.join import Join, bucket_of
 from fdstream.streaming.join_check import JoinCheck, JoinStats, live_warning
 from fdstream.streaming.key_state import KeyState
 from fdstream.streaming.live_saves import SavePart
 from fdstream.streaming.metrics_state import MetricsState
-from fdstream.streaming.save_builder import StateType
+from fdstream.streaming.save_builder import SaveBuilder, StateType
 from fdstream.streaming.windowed_state import Snapshot
 
 JOINED, STATS = "joined", "stats"
@@ -112,9 +113,10 @@ def check_join(
 def timer_messages(_: bytes, plan: Plan, kind: str) -> Iterator[Message]:
     """Only times, so that a bucket releases its saved labels when due even if it gets no input."""
     state: StateType = KeyState if kind == KeyState.KIND else MetricsState
-    for bucket in range(plan.layout.id_buckets):
-        for labels in filter(None, plan.builder.earlier_join(state, bucket).waiting_labels):
-            times = Events(time=labels.time.clip(min=plan.builder.clock)).to_fields()
+    whole = SaveBuilder(plan.save, plan.settings)
+    for labels in whole.earlier_join(state).waiting_labels:
+        for bucket, rows in groups(bucket_of(labels, plan.layout.id_buckets)):
+            times = Events(time=labels.time[rows].clip(min=whole.clock)).to_fields()
             yield address(bucket), IDS.pack(is_labels=True, events=times, untaught=True)
 
 
@@ -128,7 +130,7 @@ class LiveJoinStep(StatefulStep):
     """A message is only appended. The bucket is read once a window, to match all that is due."""
 
     def __init__(self, plan: Plan, kind: StateType) -> None:
-        super().__init__(plan, {JOINED: bytes, **({SAVE_PARTS: bytes} if plan.live_saves else {})})
+        super().__init__(plan, {JOINED: bytes, **save_outputs(plan)})
         self._kind, lag = kind, plan.settings.lag_us
         # Half the lag is for stragglers, and half for what is matched to reach the learner.
         self._offset = lag // (2 * MILLISECOND) * MILLISECOND - MILLISECOND

@@ -12,7 +12,7 @@ from fdstream._base.errors import InputError
 from fdstream.beam import _runners
 from fdstream.beam._runners import Outputs
 from fdstream.beam.counters import report
-from fdstream.beam.inbox import SAVE_PARTS, Header, InboxStep, header_format
+from fdstream.beam.inbox import SAVE_PARTS, Header, InboxStep, header_format, save_outputs
 from fdstream.beam.input_stats import InputStats
 from fdstream.beam.messages import (
     KeyMessage,
@@ -118,8 +118,7 @@ class LiveLearnStep(InboxStep[Summary]):
     evidence, keeps_clock = Summary, True
 
     def __init__(self, plan: Plan) -> None:
-        parts = {SAVE_PARTS: bytes} if plan.live_saves else {}
-        super().__init__(plan, {REPLIES: Message, CHANGES: Message, **parts})
+        super().__init__(plan, {REPLIES: Message, CHANGES: Message, **save_outputs(plan)})
         settings, self._first_clock = plan.settings, plan.builder.clock
         self.emits_early = settings.wait and bool(settings.lag_us or settings.timestamp)
 

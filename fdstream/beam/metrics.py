@@ -11,7 +11,7 @@ from apache_beam.pvalue import TaggedOutput
 from fdstream._base.durations import from_datetime
 from fdstream.beam import _runners
 from fdstream.beam._runners import Outputs
-from fdstream.beam.inbox import SAVE_PARTS, Header, InboxStep, header_format
+from fdstream.beam.inbox import SAVE_PARTS, Header, InboxStep, header_format, save_outputs
 from fdstream.beam.input_stats import InputStats
 from fdstream.beam.messages import KeyMessage, parts_of
 from fdstream.beam.plan import Plan
@@ -62,7 +62,7 @@ class LiveMetricsStep(InboxStep[MetricsAccumulator]):
     evidence = MetricsAccumulator
 
     def __init__(self, plan: Plan) -> None:
-        super().__init__(plan, {WINDOWS: Any, **({SAVE_PARTS: bytes} if plan.live_saves else {})})
+        super().__init__(plan, {WINDOWS: Any, **save_outputs(plan)})
 
     def on_message(self, context: KeyContext, data: bytes) -> Outputs:
         header, message = context.read_header(_HEADER, _Header()), KeyMessage.from_bytes(data)

@@ -24,7 +24,6 @@ class RepeatMarker:
 
     def __init__(self, plan: Plan, reader: Reader) -> None:
         source = plan.live_saves.sources.get(reader.input) if plan.live_saves else None
-        source = source if source and source.is_saved else None
         self._repeats = Repeats(plan.save if plan.live else None, reader, source)
         # Live, the reader marks a row that is far ahead; else, one from a file that is repeated.
         self._reason = "rows_mistimed" if plan.live else "rows_already_read"

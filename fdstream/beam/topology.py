@@ -57,7 +57,7 @@ from fdstream.streaming.join_check import JoinStats
 from fdstream.streaming.key_state import KeyState
 from fdstream.streaming.metrics_state import MetricsState
 from fdstream.streaming.reader import Reader
-from fdstream.streaming.save import Save
+from fdstream.streaming.save import WAITING, Save
 from fdstream.streaming.save_builder import StateType
 
 
@@ -183,7 +183,7 @@ class Topology:
 
     def _with_waiting_rows(self, batches: PCollection[RowBatch]) -> PCollection[RowBatch]:
         """A job that takes over a state also serves the rows that the last one had not."""
-        if not (self.plan.live_saves and waiting_rows(self.plan.save)):
+        if not (self.plan.live_saves and self.plan.save and WAITING in self.plan.save.live):
             return batches
         read = beam.FlatMap(_waiting, self.plan).with_output_types(RowBatch)
         waiting = self._pipeline | "Start" >> beam.Impulse() | "Waiting" >> read

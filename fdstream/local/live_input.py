@@ -69,7 +69,7 @@ class LiveInput:
         times = reader.arrivals if settings.timestamp else None
         self.source = open_source(uri, position_of(uri, saved), options, times, keys=True)
         self.caught_up, self.idle, self.ended = True, False, False
-        self._repeats = Repeats(save, reader, saved if saved.is_saved else None)
+        self._repeats = Repeats(save, reader, saved)
         self._rereading, self.watermark = saved.rereading, saved.watermark
         entry = save.live[reader.input] if save and saved.is_saved else {}
         self._replay = Format1Replay(entry) if entry.get("replay") else None

@@ -35,7 +35,7 @@ class Repeats:
     """Call `observe` with rows and then `mark`: best with all of an input first, if it has an end.
 
     Args:
-        position: the saved state of the source, if it goes on from there.
+        position: where a live source begins.
     """
 
     def __init__(

@@ -51,7 +51,7 @@ class SourceState:
     def follows_rows_read(self) -> bool:
         """Whether repeats are the exception from here. A pipe can be sent anything."""
         is_at_start = self.can_seek and self.watermark == rules.NEVER
-        return self.source != "-" and not is_at_start
+        return self.is_saved and self.source != "-" and not is_at_start
 
     def to_fields(self) -> Fields:
         return _RECORD.of(self)
